@@ -1,0 +1,41 @@
+"""Errors that a user can mend, each with a message of one line."""
+
+import importlib
+from typing import Any
+
+
+class InputError(ValueError):
+    """A file, folder, text or option that cannot be used. The message gives the cause and the mend."""
+
+
+class TooLongError(InputError):
+    """The sentence at `index` has `length` tokens, counting its end token: more than `limit`."""
+
+    def __init__(self, index: int, length: int, limit: int) -> None:
+        super().__init__(index, length, limit)
+        self.index, self.length, self.limit = index, length, limit
+
+    def __str__(self) -> str:
+        return self.at(f"Line {self.index + 1}")
+
+    def at(self, place: str) -> str:
+        """The message, for a sentence that stands at `place`."""
+        return (
+            f"{place}: a sentence of {self.length} tokens is over the model's limit of {self.limit}. "
+            "Shorten it; if it is a paragraph, translate with --split-sentences."
+        )
+
+
+class MissingExtraError(ImportError):
+    """An optional dependency is not installed."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import `module`, or say how to install the `extra` that provides it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"This needs {module} ({error}). "
+            f'In your checkout of keras_transformer, run: pip install ".[{extra}]"'
+        ) from error
