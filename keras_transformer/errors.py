@@ -39,3 +39,15 @@ def import_extra(module: str, extra: str) -> Any:
             f"This needs {module} ({error}). "
             f'In your checkout of keras_transformer, run: pip install ".[{extra}]"'
         ) from error
+
+
+class TrainingError(RuntimeError):
+    """A run had to stop. What it had saved is whole."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, which saved a checkpoint first."""
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        super().__init__(f"Stopped and saved at step {step}. The same command resumes the run.")
+        self.signal_number = signal_number

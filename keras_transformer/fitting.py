@@ -1,0 +1,159 @@
+"""The base of the models: Keras' `compile` and `fit`, made to count tokens and not sentences."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_transformer.layers.base import Config, Tensor, positive_int
+from keras_transformer.layers.masks import get_keras_mask, with_keras_mask
+
+
+class SequenceModel(keras.Model):
+    """A model that ends in a `decoder` and an `output_projection`, and predicts token ids.
+
+    Labels that are `pad_id` count in no loss or metric, and every other token counts the same,
+    whichever batch or device it is on.
+    """
+
+    decoder: Any
+    output_projection: Any
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"autocast": False, **kwargs})  # ids may arrive as floats
+        self.seed_generator = keras.random.SeedGenerator()  # for scheduled sampling
+
+    @property
+    def pad_id(self) -> int:
+        """The id of padding."""
+        return self.decoder.embedding.pad_id
+
+    @property
+    def max_seq_len(self) -> int:
+        """The most positions that a sequence can have."""
+        return self.decoder.embedding.max_seq_len
+
+    @property
+    def output_matrix(self) -> Tensor:
+        """The `[vocabulary, d_model]` weights of the output projection, tied or not."""
+        tied = self.output_projection.tied
+        return self.decoder.embedding.embeddings if tied else self.output_projection.matrix
+
+    def decoder_output(self, inputs: Any, training: bool | None = None) -> Tensor:
+        """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
+        raise NotImplementedError
+
+    def project(self, x: Tensor) -> Tensor:
+        """Turn the decoder's output into float32 logits."""
+        if self.output_projection.tied:
+            return self.output_projection(x, ops.convert_to_tensor(self.output_matrix))
+        return self.output_projection(x)
+
+    def compile(
+        self,
+        *args: Any,
+        accumulation_steps: int = 1,
+        parallel_parts: int = 1,
+        scheduled_sampling: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """`keras.Model.compile`, with three more options for the TensorFlow backend.
+
+        `jit_compile` is off unless asked for, because XLA compiles once for every batch shape.
+
+        Args:
+            accumulation_steps: Cut each batch into this many pieces and compute them one after the
+                other, to save memory. There is still one update for each batch.
+            parallel_parts: Cut each piece into this many parts and compute them side by side. A
+                small model's operations are too short to share between cores; its parts are not.
+            scheduled_sampling: The share of the decoder's inputs to replace, in training, with the
+                model's own predictions.
+        """
+        if not 0 <= scheduled_sampling <= 1:
+            raise ValueError(f"`scheduled_sampling` is from 0 to 1. Received: {scheduled_sampling}")
+        self.accumulation_steps = positive_int("accumulation_steps", accumulation_steps)
+        self.parallel_parts = positive_int("parallel_parts", parallel_parts)
+        self.scheduled_sampling = float(scheduled_sampling)
+        if not _on_tensorflow() and (accumulation_steps * parallel_parts > 1 or scheduled_sampling):
+            raise ValueError(f"These options need the TensorFlow backend: {STEP_OPTIONS}")
+        if _on_tensorflow() and kwargs.get("jit_compile", "auto") == "auto":
+            kwargs["jit_compile"] = False
+        super().compile(*args, **kwargs)
+
+    def get_compile_config(self) -> Config:
+        config = super().get_compile_config()
+        return config and config | {name: getattr(self, name) for name in STEP_OPTIONS}
+
+    def compile_from_config(self, config: Config) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built and self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    def real_labels(self, labels: Tensor) -> Tensor:
+        """Bool `[batch, T]`: the labels (ids, or one-hot rows) that are not padding."""
+        labels = ops.convert_to_tensor(labels)
+        if len(labels.shape) == 3:
+            labels = labels[..., 0] if labels.shape[-1] == 1 else ops.argmax(labels, axis=-1)
+        return ops.not_equal(labels, self.pad_id)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        return super().compute_loss(x, y, self._mask_logits(y, y_pred), sample_weight, training)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Config:
+        return super().compute_metrics(x, y, self._mask_logits(y, y_pred), sample_weight)
+
+    def _mask_logits(self, labels: Tensor, logits: Tensor) -> Tensor:
+        # The inputs' mask is not enough: with `ids[:, :-1]` and `ids[:, 1:]`, the end token is a
+        # real input whose label is padding.
+        if not (ops.is_tensor(logits) and ops.is_tensor(labels)):
+            return logits
+        keep, real = get_keras_mask(logits), self.real_labels(labels)
+        return with_keras_mask(logits, real if keep is None else ops.logical_and(keep, real))
+
+    def train_step(self, *args: Any) -> Any:
+        if not _on_tensorflow():
+            return super().train_step(*args)
+        from keras_transformer import steps
+
+        return steps.train_step(self, *args)
+
+    def test_step(self, *args: Any) -> Any:
+        if not _on_tensorflow():
+            return super().test_step(*args)
+        from keras_transformer import steps
+
+        return steps.test_step(self, *args)
+
+    def _make_function(self, step: Any) -> Any:
+        keras_function = super()._make_function(step)
+        if self.run_eagerly or self.jit_compile or self.steps_per_execution > 1:
+            return keras_function
+        from keras_transformer import steps
+
+        ours = steps.step_function(self, step)
+        # `train_on_batch` passes a plain generator.
+        return lambda data: (ours if hasattr(data, "element_spec") else keras_function)(data)
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        # Keras' version averages the first batch over the replicas, which fails on several workers
+        # and on a batch that splits unevenly.
+        if self._distribute_strategy is not None:
+            from keras_transformer import steps
+
+            if iterator is not None:
+                data_batch = next(iter(iterator.data_adapter.get_tf_dataset()))
+            steps.build_in_scope(self, data_batch)
+
+
+STEP_OPTIONS = ("accumulation_steps", "parallel_parts", "scheduled_sampling")
+
+
+def _on_tensorflow() -> bool:
+    return keras.backend.backend() == "tensorflow"

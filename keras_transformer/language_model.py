@@ -1,0 +1,84 @@
+"""A decoder-only Transformer."""
+
+from typing import Any
+
+from keras_transformer.fitting import SequenceModel
+from keras_transformer.layers.base import Config, Shape, Tensor, positive_int, serializable
+from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.layers.decoder import Decoder
+from keras_transformer.layers.output_projection import OutputProjection
+from keras_transformer.layers.residual import LAYER_OPTIONS
+
+DECODER_OPTIONS = (*LAYER_OPTIONS, "pad_id", "sinusoid_layout", "decoder_layer_cls")
+
+
+@serializable
+class LanguageModel(SequenceModel):
+    """Decoder layers with no encoder: each position predicts the next token.
+
+    Fit it on `(ids[:, :-1], ids[:, 1:])`; `generate` continues a prompt. The arguments are those of
+    `Transformer`, with one `vocab_size`, and `tie_embeddings` either "target" or "none".
+
+    Example:
+        >>> import numpy as np
+        >>> tuple(LanguageModel(2, 16, 4, 64, vocab_size=100)(np.array([[2, 5, 9]])).shape)
+        (1, 3, 100)
+    """
+
+    def __init__(
+        self,
+        num_layers: int,
+        d_model: int,
+        num_heads: int,
+        dff: int,
+        vocab_size: int,
+        max_seq_len: int = 1024,
+        dropout_rate: float = 0.1,
+        *,
+        tie_embeddings: str = "target",
+        output_bias: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        options = {name: kwargs.pop(name) for name in DECODER_OPTIONS if name in kwargs}
+        super().__init__(**kwargs)
+        if tie_embeddings not in ("none", "target"):
+            raise ValueError(
+                f"`tie_embeddings` is 'none' or 'target'. Received: {tie_embeddings!r}"
+            )
+        vocab_size = positive_int("vocab_size", vocab_size)
+        sizes = num_layers, d_model, num_heads, dff, vocab_size, max_seq_len
+        self.decoder = Decoder(
+            *sizes, dropout_rate, **options, dtype=self.dtype_policy, name="decoder"
+        )
+        self.output_projection = OutputProjection(
+            vocab_size,
+            tied=tie_embeddings == "target",
+            use_bias=output_bias,
+            dtype=self.dtype_policy,
+            name="output_projection",
+        )
+
+    def build(self, input_shape: Shape = (None, None)) -> None:
+        if not self.decoder.built:
+            self.decoder.build(input_shape)
+        if not self.output_projection.built:
+            self.output_projection.build((None, None, self.decoder.embedding.d_model))
+
+    def call(
+        self, ids: Tensor, cache: KeyValueCache | None = None, training: bool | None = None
+    ) -> Tensor:
+        cached = {} if cache is None else {"cache": cache}
+        return self.project(self.decoder(ids, **cached)[0])
+
+    def decoder_output(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
+        return self.decoder(inputs, training=training)[0]
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Any) -> Tensor:
+        return self.decoder.compute_mask(inputs, None)[0]
+
+    def get_config(self) -> Config:
+        config = self.decoder.get_config() | super().get_config()
+        config["vocab_size"] = config.pop("target_vocab_size")
+        config["tie_embeddings"] = "target" if self.output_projection.tied else "none"
+        return config | {"output_bias": self.output_projection.use_bias}

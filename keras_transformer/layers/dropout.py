@@ -1,0 +1,31 @@
+"""Dropout (section 5.4 of the paper)."""
+
+import keras
+
+from keras_transformer.layers.base import Tensor, serializable
+
+
+@serializable
+class Dropout(keras.layers.Dropout):
+    """`keras.layers.Dropout`, with cheaper random numbers on TensorFlow.
+
+    Drawing one float for each element is most of dropout's cost on a CPU, so this draws 16 bits
+    instead. It also gives each `tf.distribute` replica a mask of its own, which Keras does not.
+    """
+
+    def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
+        ordinary = 0 < self.rate < 1 and self.noise_shape is None
+        if not (training and ordinary and keras.backend.backend() == "tensorflow"):
+            return super().call(inputs, training=training)
+        import tensorflow as tf
+
+        replica = tf.distribute.get_replica_context()
+        seed = tf.cast(self.seed_generator.next(), tf.int32)
+        seed += [1_000_003, 0] * tf.cast(
+            replica.replica_id_in_sync_group if replica else 0, tf.int32
+        )
+        size = tf.size(inputs)
+        words = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32)
+        draws = tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size]
+        keep = tf.reshape(draws >= int(self.rate * 2**16) - 2**15, tf.shape(inputs))
+        return inputs * (tf.cast(keep, inputs.dtype) * (1 / (1 - self.rate)))

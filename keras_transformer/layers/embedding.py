@@ -1,0 +1,123 @@
+"""Token embeddings and the positional encoding (sections 3.4 and 3.5 of the paper)."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_transformer.layers.base import Config, Shape, Tensor, positive_int, serializable
+from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.masks import get_keras_mask
+
+SINUSOID_LAYOUTS = ("interleaved", "concatenated", "none")
+
+
+def positional_encoding(length: int, d_model: int, *, layout: str = "interleaved") -> Tensor:
+    """Sinusoids of `position / 10000^(2i / d_model)`, as float32 `[1, length, d_model]`.
+
+    Args:
+        length: Number of positions.
+        d_model: Width of the encoding.
+        layout: "interleaved" puts the sine at 2i and the cosine at 2i + 1, as the paper does;
+            "concatenated" puts all sines before all cosines, as Marian does; "none" gives zeros.
+    """
+    return ops.convert_to_tensor(sinusoid_table(length, d_model, layout)[None])
+
+
+def sinusoid_table(length: int, d_model: int, layout: str) -> np.ndarray:
+    """The encoding as a NumPy array `[length, d_model]`.
+
+    It is computed in float64 whatever the policy: bfloat16 cannot tell position 256 from 257.
+    """
+    if layout not in SINUSOID_LAYOUTS:
+        raise ValueError(f"The sinusoid layout is one of {SINUSOID_LAYOUTS}. Received: {layout!r}")
+    columns = np.arange(d_model)
+    angles = np.arange(length)[:, None] / 10000 ** (2 * (columns // 2) / d_model)
+    table = np.where(columns % 2 == 0, np.sin(angles), np.cos(angles))
+    if layout == "concatenated":
+        table = np.concatenate([table[:, 0::2], table[:, 1::2]], axis=1)
+    return (np.zeros_like(table) if layout == "none" else table).astype("float32")
+
+
+@serializable
+class PositionalEmbedding(keras.layers.Layer):
+    """`embedding(ids) * √d_model + positional encoding`.
+
+    Args:
+        vocab_size: Number of token ids. With None the inputs are vectors
+            `[batch, length, features]`, and a dense projection takes the place of the embedding.
+        d_model: Width of the output.
+        max_seq_len: The longest sequence. A longer one is refused.
+        pad_id: The id that the output's Keras mask marks as padding.
+        sinusoid_layout: The `layout` of `positional_encoding`.
+
+    Call arguments:
+        ids: Integer `[batch, length]`.
+        start: The position of the first id.
+
+    Example:
+        >>> tuple(PositionalEmbedding(100, 16)(np.array([[5, 9, 0]])).shape)
+        (1, 3, 16)
+    """
+
+    def __init__(
+        self,
+        vocab_size: int | None,
+        d_model: int,
+        max_seq_len: int = 1024,
+        *,
+        pad_id: int = 0,
+        sinusoid_layout: str = "interleaved",
+        **kwargs: Any,
+    ) -> None:
+        # Ids may arrive as floats, which half precision would round.
+        super().__init__(**{"autocast": False, **kwargs})
+        self.vocab_size = None if vocab_size is None else positive_int("vocab_size", vocab_size)
+        self.d_model = positive_int("d_model", d_model)
+        self.max_seq_len = positive_int("max_seq_len", max_seq_len)
+        self.pad_id = int(pad_id)
+        self.sinusoid_layout = sinusoid_layout
+        self.sinusoids = sinusoid_table(self.max_seq_len, self.d_model, sinusoid_layout)
+        if vocab_size is None:
+            self.projection = Linear(self.d_model, dtype=self.dtype_policy, name="projection")
+
+    def build(self, input_shape: Shape) -> None:
+        if self.vocab_size is None:
+            self.projection.build(input_shape)
+        else:
+            self.embeddings = self.add_weight(
+                shape=(self.vocab_size, self.d_model),
+                # Scaled by √d_model, the rows start at the size of the sinusoids.
+                initializer=keras.initializers.RandomNormal(stddev=self.d_model**-0.5),
+                name="embeddings",
+            )
+
+    def call(self, ids: Tensor, start: Tensor = 0) -> Tensor:
+        if isinstance(start, int) and start + (ids.shape[1] or 0) > self.max_seq_len:
+            raise ValueError(
+                f"A sequence can have at most max_seq_len={self.max_seq_len} positions. "
+                f"Received: {start + ids.shape[1]}"
+            )
+        if self.vocab_size is None:
+            x = self.projection(ids)
+        else:
+            x = ops.take(self.embeddings, ops.cast(ids, "int32"), axis=0) * self.d_model**0.5
+        positions = ops.slice(self.sinusoids, (start, 0), (ops.shape(ids)[1], self.d_model))
+        return ops.cast(x, self.compute_dtype) + ops.cast(positions, self.compute_dtype)
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
+        keep = get_keras_mask(inputs)
+        if self.vocab_size is None:
+            return keep
+        real = ops.not_equal(inputs, self.pad_id)
+        return real if keep is None else ops.logical_and(keep, real)
+
+    def get_config(self) -> Config:
+        return super().get_config() | {
+            "vocab_size": self.vocab_size,
+            "d_model": self.d_model,
+            "max_seq_len": self.max_seq_len,
+            "pad_id": self.pad_id,
+            "sinusoid_layout": self.sinusoid_layout,
+        }

@@ -1,0 +1,45 @@
+"""The position-wise feed-forward network (section 3.3 of the paper)."""
+
+from typing import Any
+
+import keras
+
+from keras_transformer.layers.base import Config, Shape, Tensor, positive_int, serializable
+from keras_transformer.layers.linear import Linear
+
+
+@serializable
+class FeedForward(keras.layers.Layer):
+    """`activation(x W₁ + b₁) W₂ + b₂`, applied to each position alone.
+
+    Args:
+        d_model: Width of the output.
+        dff: Width of the hidden layer.
+        activation: The name of a Keras activation, or a function.
+
+    Example:
+        >>> tuple(FeedForward(16, dff=64)(keras.random.normal((2, 5, 16))).shape)
+        (2, 5, 16)
+    """
+
+    def __init__(self, d_model: int, dff: int, *, activation: Any = "relu", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.supports_masking = True
+        self.d_model = positive_int("d_model", d_model)
+        self.dff = positive_int("dff", dff)
+        self.inner = Linear(self.dff, activation=activation, dtype=self.dtype_policy, name="inner")
+        self.outer = Linear(self.d_model, dtype=self.dtype_policy, name="outer")
+
+    def build(self, input_shape: Shape) -> None:
+        self.inner.build(input_shape)
+        self.outer.build((None, None, self.dff))
+
+    def call(self, x: Tensor) -> Tensor:
+        return self.outer(self.inner(x))
+
+    def get_config(self) -> Config:
+        return super().get_config() | {
+            "d_model": self.d_model,
+            "dff": self.dff,
+            "activation": keras.activations.serialize(self.inner.activation),
+        }

@@ -1,0 +1,128 @@
+"""The residual connection, dropout and normalisation around each sublayer (section 3.1)."""
+
+from typing import Any
+
+import keras
+
+from keras_transformer.layers.attention import MultiHeadAttention
+from keras_transformer.layers.base import (
+    Config,
+    Tensor,
+    options_to_config,
+    positive_int,
+    resolve_class,
+)
+from keras_transformer.layers.dropout import Dropout
+from keras_transformer.layers.feed_forward import FeedForward
+from keras_transformer.layers.normalization import LayerNorm
+
+
+class ResidualLayer(keras.layers.Layer):
+    """The options, self-attention and feed-forward network common to encoder and decoder layers.
+
+    Args:
+        d_model: Width of the input and the output.
+        num_heads: Number of attention heads.
+        dff: Width of the feed-forward network's hidden layer.
+        dropout_rate: Dropout on the output of each sublayer.
+        norm_first: Compute `x + sublayer(norm(x))` instead of the paper's `norm(x + sublayer(x))`.
+        norm_epsilon: Added to the variance in layer normalisation.
+        activation: Of the feed-forward network.
+        attention_dropout_rate: Dropout on the attention weights.
+        attention_cls: A subclass of `MultiHeadAttention` to use in its place.
+        feed_forward_cls: A subclass of `FeedForward` to use in its place.
+    """
+
+    causal = False
+
+    def __init__(
+        self,
+        d_model: int,
+        num_heads: int,
+        dff: int,
+        dropout_rate: float = 0.1,
+        *,
+        norm_first: bool = False,
+        norm_epsilon: float = 1e-6,
+        activation: Any = "relu",
+        attention_dropout_rate: float = 0.0,
+        attention_cls: Any = MultiHeadAttention,
+        feed_forward_cls: Any = FeedForward,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.d_model = positive_int("d_model", d_model)
+        self.num_heads = positive_int("num_heads", num_heads)
+        self.dff = positive_int("dff", dff)
+        self.dropout_rate = float(dropout_rate)
+        self.norm_first = norm_first
+        self.norm_epsilon = float(norm_epsilon)
+        self.activation = keras.activations.get(activation)
+        self.attention_dropout_rate = float(attention_dropout_rate)
+        self.attention_cls = resolve_class("attention_cls", attention_cls, MultiHeadAttention)
+        self.feed_forward_cls = resolve_class("feed_forward_cls", feed_forward_cls, FeedForward)
+
+        self.self_attention = self._make_attention("self_attention", causal=self.causal)
+        self.self_attention_norm = self._make_norm("self_attention_norm")
+        self.feed_forward = self.feed_forward_cls(
+            self.d_model,
+            self.dff,
+            activation=self.activation,
+            dtype=self.dtype_policy,
+            name="feed_forward",
+        )
+        self.feed_forward_norm = self._make_norm("feed_forward_norm")
+        self.dropout = Dropout(self.dropout_rate, dtype=self.dtype_policy, name="dropout")
+
+    def sublayer_input(self, x: Tensor, norm: keras.layers.Layer) -> Tensor:
+        """What a sublayer reads: `x`, normalised if the norm comes first."""
+        return norm(x) if self.norm_first else x
+
+    def add_and_norm(self, x: Tensor, output: Tensor, norm: keras.layers.Layer) -> Tensor:
+        """The paper's "Add & Norm": add a sublayer's `output` to its input `x`."""
+        x = x + self.dropout(output)
+        return x if self.norm_first else norm(x)
+
+    def feed_forward_sublayer(self, x: Tensor) -> Tensor:
+        """The last sublayer, with its residual connection."""
+        output = self.feed_forward(self.sublayer_input(x, self.feed_forward_norm))
+        return self.add_and_norm(x, output, self.feed_forward_norm)
+
+    def _build_common_sublayers(self, x: keras.KerasTensor) -> None:
+        if x.shape[-1] != self.d_model:
+            raise ValueError(
+                f"The input's width must be d_model={self.d_model}, to be added to the sublayers' "
+                f"outputs. Received: {x.shape[-1]}"
+            )
+        self.self_attention(x, x, x)
+        self.self_attention_norm(x)
+        self.feed_forward(x)
+        self.feed_forward_norm(x)
+
+    def _make_attention(self, name: str, causal: bool) -> MultiHeadAttention:
+        return self.attention_cls(
+            self.d_model,
+            self.num_heads,
+            dropout_rate=self.attention_dropout_rate,
+            causal=causal,
+            dtype=self.dtype_policy,
+            name=name,
+        )
+
+    def _make_norm(self, name: str) -> LayerNorm:
+        return LayerNorm(epsilon=self.norm_epsilon, dtype=self.dtype_policy, name=name)
+
+    def get_config(self) -> Config:
+        names = ("d_model", "num_heads", "dff", "dropout_rate", *LAYER_OPTIONS)
+        return super().get_config() | options_to_config({n: getattr(self, n) for n in names})
+
+
+# The keyword options that stacks and models hand down to each of their layers.
+LAYER_OPTIONS = (
+    "norm_first",
+    "norm_epsilon",
+    "activation",
+    "attention_dropout_rate",
+    "attention_cls",
+    "feed_forward_cls",
+)

@@ -1,0 +1,103 @@
+"""What the encoder and the decoder share: an embedding, N layers and their options."""
+
+from typing import Any
+
+import keras
+
+from keras_transformer.layers.base import Config, Shape, Tensor, options_to_config, positive_int
+from keras_transformer.layers.dropout import Dropout
+from keras_transformer.layers.embedding import PositionalEmbedding
+from keras_transformer.layers.normalization import LayerNorm
+from keras_transformer.layers.residual import LAYER_OPTIONS
+
+
+class Stack(keras.layers.Layer):
+    """The base of `Encoder` and `Decoder`. Beside the options of `ResidualLayer`, both take these.
+
+    Args:
+        pad_id: The id of padding, which the stack masks itself.
+        sinusoid_layout: The `layout` of `positional_encoding`.
+        embedding: A `PositionalEmbedding` to share with another stack, in place of a new one.
+    """
+
+    def __init__(
+        self,
+        layer_cls: type,
+        num_layers: int,
+        d_model: int,
+        num_heads: int,
+        dff: int,
+        vocab_size: int | None,
+        max_seq_len: int,
+        dropout_rate: float,
+        *,
+        pad_id: int = 0,
+        sinusoid_layout: str = "interleaved",
+        embedding: PositionalEmbedding | Config | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options = {name: kwargs.pop(name) for name in LAYER_OPTIONS if name in kwargs}
+        super().__init__(**{"autocast": False, **kwargs})  # ids may arrive as floats
+        policy = self.dtype_policy
+        self.layer_cls = layer_cls
+        self.layer_option_names = tuple(options)
+        self.shares_embedding = embedding is not None
+        if embedding is None:
+            embedding = PositionalEmbedding(
+                vocab_size,
+                d_model,
+                max_seq_len,
+                pad_id=pad_id,
+                sinusoid_layout=sinusoid_layout,
+                dtype=policy,
+                name="embedding",
+            )
+        elif isinstance(embedding, dict):
+            embedding = keras.saving.deserialize_keras_object(embedding)
+        self.embedding: Any = embedding
+        self.dropout = Dropout(dropout_rate, dtype=policy, name="dropout")
+        self.layers = [
+            layer_cls(
+                d_model,
+                num_heads,
+                dff,
+                dropout_rate=dropout_rate,
+                **options,
+                dtype=policy,
+                name=f"layer_{index}",
+            )
+            for index in range(positive_int("num_layers", num_layers))
+        ]
+        # With the norm first, nothing has normalised the last layer's sum.
+        first = self.layers[0]
+        self.final_norm = (
+            LayerNorm(epsilon=first.norm_epsilon, dtype=policy, name="final_norm")
+            if first.norm_first
+            else None
+        )
+
+    def _build_ends(self, input_shape: Shape) -> keras.KerasTensor:
+        """Build the embedding and the final norm, and return a symbolic input for the layers."""
+        if not self.embedding.built:
+            self.embedding.build(input_shape)
+        x = keras.KerasTensor((None, None, self.embedding.d_model), dtype=self.compute_dtype)
+        self._normalize(x)
+        return x
+
+    def _normalize(self, x: Tensor) -> Tensor:
+        return x if self.final_norm is None else self.final_norm(x)
+
+    def _get_config(self, vocab_size_name: str, layer_cls_name: str) -> Config:
+        first, embedding = self.layers[0], self.embedding
+        options = ("d_model", "num_heads", "dff", "dropout_rate", *self.layer_option_names)
+        config = {name: getattr(first, name) for name in options} | {
+            "num_layers": len(self.layers),
+            vocab_size_name: embedding.vocab_size,
+            "max_seq_len": embedding.max_seq_len,
+            "pad_id": embedding.pad_id,
+            "sinusoid_layout": embedding.sinusoid_layout,
+            layer_cls_name: self.layer_cls,
+        }
+        if self.shares_embedding:
+            config["embedding"] = keras.saving.serialize_keras_object(embedding)
+        return super().get_config() | options_to_config(config)

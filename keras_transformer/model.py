@@ -1,0 +1,171 @@
+"""The Transformer: an encoder, a decoder and the projection to the vocabulary."""
+
+from typing import Any
+
+from keras_transformer.fitting import SequenceModel
+from keras_transformer.layers.base import (
+    Config,
+    Shape,
+    Tensor,
+    options_to_config,
+    positive_int,
+    serializable,
+)
+from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.layers.decoder import Decoder
+from keras_transformer.layers.decoder_layer import DecoderLayer
+from keras_transformer.layers.encoder import Encoder
+from keras_transformer.layers.encoder_layer import EncoderLayer
+from keras_transformer.layers.masks import get_keras_mask
+from keras_transformer.layers.output_projection import OutputProjection
+from keras_transformer.layers.residual import LAYER_OPTIONS
+
+TIE_EMBEDDINGS = ("none", "target", "all")
+
+
+@serializable
+class Transformer(SequenceModel):
+    """The model of "Attention Is All You Need".
+
+    Call it on `(source_ids, target_in_ids)` for float32 logits `[batch, T, target_vocab_size]`, and
+    fit it on `((source_ids, target_in_ids), labels)`. Padding counts in no loss and no metric.
+
+    Args:
+        num_layers: Number of encoder layers, and of decoder layers by default.
+        d_model: Width of the model.
+        num_heads: Number of attention heads.
+        dff: Width of the feed-forward networks.
+        input_vocab_size: Number of source ids, or None if the source is vectors.
+        target_vocab_size: Number of target ids.
+        max_seq_len: The longest source or target.
+        dropout_rate: Dropout on the embeddings and on each sublayer's output.
+        num_decoder_layers: A separate depth for the decoder.
+        tie_embeddings: "target" uses the target embedding as the output projection; "all" also
+            uses it for the source, which needs one vocabulary for both sides; "none" shares nothing.
+        output_bias: Add a bias to the logits.
+        pad_id: The id of padding, on both sides.
+        sinusoid_layout: The `layout` of `positional_encoding`.
+        encoder_layer_cls: A subclass of `EncoderLayer` to use in its place.
+        decoder_layer_cls: A subclass of `DecoderLayer` to use in its place.
+        **kwargs: The options of `ResidualLayer`, such as `norm_first` and `attention_cls`.
+
+    Example:
+        >>> import numpy as np
+        >>> model = Transformer(2, 16, 4, 64, input_vocab_size=100, target_vocab_size=80)
+        >>> tuple(model((np.array([[5, 9, 3]]), np.array([[2, 7]]))).shape)
+        (1, 2, 80)
+    """
+
+    def __init__(
+        self,
+        num_layers: int,
+        d_model: int,
+        num_heads: int,
+        dff: int,
+        input_vocab_size: int | None,
+        target_vocab_size: int,
+        max_seq_len: int = 1024,
+        dropout_rate: float = 0.1,
+        *,
+        num_decoder_layers: int | None = None,
+        tie_embeddings: str = "target",
+        output_bias: bool = False,
+        pad_id: int = 0,
+        sinusoid_layout: str = "interleaved",
+        encoder_layer_cls: Any = EncoderLayer,
+        decoder_layer_cls: Any = DecoderLayer,
+        **kwargs: Any,
+    ) -> None:
+        options = {name: kwargs.pop(name) for name in LAYER_OPTIONS if name in kwargs}
+        super().__init__(**kwargs)
+        if tie_embeddings not in TIE_EMBEDDINGS:
+            raise ValueError(
+                f"`tie_embeddings` is one of {TIE_EMBEDDINGS}. Received: {tie_embeddings!r}"
+            )
+        if tie_embeddings == "all" and input_vocab_size != target_vocab_size:
+            raise ValueError(
+                "`tie_embeddings='all'` needs one vocabulary for both sides. Received: "
+                f"input_vocab_size={input_vocab_size}, target_vocab_size={target_vocab_size}"
+            )
+        self.tie_embeddings = tie_embeddings
+        options |= {
+            "d_model": d_model,
+            "num_heads": num_heads,
+            "dff": dff,
+            "max_seq_len": max_seq_len,
+            "dropout_rate": dropout_rate,
+            "pad_id": pad_id,
+            "sinusoid_layout": sinusoid_layout,
+            "dtype": self.dtype_policy,
+        }
+        self.encoder = Encoder(
+            num_layers,
+            input_vocab_size=input_vocab_size,
+            encoder_layer_cls=encoder_layer_cls,
+            name="encoder",
+            **options,
+        )
+        self.decoder = Decoder(
+            num_layers if num_decoder_layers is None else num_decoder_layers,
+            target_vocab_size=target_vocab_size,
+            decoder_layer_cls=decoder_layer_cls,
+            embedding=self.encoder.embedding if tie_embeddings == "all" else None,
+            name="decoder",
+            **options,
+        )
+        self.output_projection = OutputProjection(
+            positive_int("target_vocab_size", target_vocab_size),
+            tied=tie_embeddings != "none",
+            use_bias=output_bias,
+            dtype=self.dtype_policy,
+            name="output_projection",
+        )
+
+    def build(self, input_shape: tuple[Shape, Shape] = ((None, None), (None, None))) -> None:
+        """Create the weights. The shapes matter only if the source is vectors."""
+        source_shape, target_shape = input_shape
+        width = (None, None, self.decoder.embedding.d_model)
+        if not self.encoder.built:
+            self.encoder.build(source_shape)
+        if not self.decoder.built:
+            self.decoder.build(target_shape, width)
+        if not self.output_projection.built:
+            self.output_projection.build(width)
+
+    def call(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
+        return self.project(self.decoder_output(inputs, training=training))
+
+    def decoder_output(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
+        """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
+        source, target = inputs
+        encoder_output = self.encoder(source, training=training)  # [batch, S, d_model]
+        keep = get_keras_mask(encoder_output)  # [batch, S]
+        x, _ = self.decoder(target, encoder_output, padding_mask=keep, training=training)
+        return x
+
+    def decode(
+        self,
+        target: Tensor,
+        encoder_output: Tensor,
+        padding_mask: Tensor | None = None,
+        cache: KeyValueCache | None = None,
+    ) -> Tensor:
+        """Logits for `target`, given what `self.encoder` made of the source."""
+        cached = {} if cache is None else {"cache": cache}
+        x, _ = self.decoder(target, encoder_output, padding_mask=padding_mask, **cached)
+        return self.project(x)
+
+    def compute_mask(self, inputs: tuple[Tensor, Tensor], previous_mask: Any) -> Tensor:
+        return self.decoder.compute_mask(inputs[1], None)[0]
+
+    def get_config(self) -> Config:
+        encoder = self.encoder.get_config()
+        config = {name: encoder[name] for name in encoder.keys() - {"name", "trainable", "dtype"}}
+        config |= {
+            "target_vocab_size": self.output_projection.vocab_size,
+            "num_decoder_layers": len(self.decoder.layers),
+            "tie_embeddings": self.tie_embeddings,
+            "output_bias": self.output_projection.use_bias,
+            "decoder_layer_cls": self.decoder.layer_cls,
+        }
+        return super().get_config() | options_to_config(dict(sorted(config.items())))

@@ -1,0 +1,1 @@
+"""Losses, metrics, optimisers and schedules for `model.fit`, and the whole job in `train`."""

@@ -1,0 +1,80 @@
+"""Cross-entropy with label smoothing (section 5.4 of the paper)."""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_transformer.layers.base import Config, Tensor, serializable
+from keras_transformer.layers.masks import with_keras_mask
+
+
+class TokenScores(NamedTuple):
+    """How well each token was predicted."""
+
+    log_probability: Tensor
+    is_top: Tensor
+
+
+def score_tokens(labels: Tensor, logits: Tensor) -> TokenScores:
+    """The log-probability of each label, and whether it has the highest logit."""
+    labels = ops.cast(ops.reshape(labels, ops.shape(logits)[:-1]), "int32")
+    chosen = ops.take_along_axis(logits, labels[..., None], axis=-1)[..., 0]
+    is_top = ops.equal(ops.argmax(logits, axis=-1), labels)
+    return TokenScores(chosen - ops.logsumexp(logits, axis=-1), is_top)
+
+
+@serializable
+class SmoothedCrossentropy(keras.losses.Loss):
+    """Cross-entropy from logits, against labels that spread a share evenly over the vocabulary.
+
+    It equals `CategoricalCrossentropy(from_logits=True, label_smoothing=...)`, but takes ids and
+    builds no one-hot tensor. The mean is over the tokens that the logits' Keras mask keeps.
+
+    Args:
+        label_smoothing: The share to spread.
+        pad_id: A label to ignore as well. This package's models mask their padding themselves.
+    """
+
+    def __init__(
+        self, label_smoothing: float = 0.1, *, pad_id: int | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**{"dtype": "float32", **kwargs})
+        if not 0 <= label_smoothing < 1:
+            raise ValueError(f"`label_smoothing` is in [0, 1). Received: {label_smoothing}")
+        self.label_smoothing = label_smoothing
+        self.pad_id = pad_id
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        y_true = ops.cast(ops.reshape(y_true, ops.shape(y_pred)[:-1]), "int32")
+        chosen = ops.take_along_axis(y_pred, y_true[..., None], axis=-1)[..., 0]
+        losses = self._mix(ops.logsumexp(y_pred, axis=-1), chosen, ops.mean(y_pred, axis=-1))
+        if self.pad_id is None:
+            return losses
+        return with_keras_mask(losses, ops.not_equal(y_true, self.pad_id))
+
+    def _mix(self, log_normalizer: Tensor, chosen: Tensor, mean: Tensor) -> Tensor:
+        return log_normalizer - (1 - self.label_smoothing) * chosen - self.label_smoothing * mean
+
+    def from_projection(
+        self, labels: Tensor, hidden: Tensor, matrix: Tensor, bias: Tensor | None
+    ) -> tuple[Tensor, TokenScores]:
+        """The losses of the logits `hidden matrixᵀ + bias`, faster than by computing those first.
+
+        The label's logit and the mean logit are products with one row and with the mean row, so
+        only the normaliser touches `[tokens, vocabulary]`. TensorFlow only; `fit` calls it itself.
+        """
+        from keras_transformer.training.normalizer import log_normalizer
+
+        normalizer, is_top = log_normalizer(hidden, ops.cast(matrix, hidden.dtype), bias, labels)
+        hidden, matrix = ops.cast(hidden, "float32"), ops.cast(matrix, "float32")
+        chosen = ops.sum(hidden * ops.take(matrix, labels, axis=0), axis=-1)
+        mean = ops.sum(hidden * ops.mean(matrix, axis=0), axis=-1)
+        if bias is not None:
+            chosen, mean = chosen + ops.take(bias, labels, axis=0), mean + ops.mean(bias)
+        scores = TokenScores(chosen - normalizer, is_top > 0)
+        return self._mix(normalizer, chosen, mean), scores
+
+    def get_config(self) -> Config:
+        config = {"label_smoothing": self.label_smoothing, "pad_id": self.pad_id}
+        return super().get_config() | config

@@ -1,0 +1,199 @@
+"""`compile` and `fit`: the loss, the metrics, the optimisers, and every way to cut up a batch."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import assert_same_weights, log_softmax, python, random_batch, small_model
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_transformer as kt
+from keras_transformer import steps
+from keras_transformer.training.optimizers import orthogonalize
+
+X, Y = random_batch()
+
+
+@given(st.floats(0, 0.9), st.integers(0, 100))
+def test_the_loss_and_metrics_match_numpy(smoothing, seed):
+    _, labels = random_batch(seed=seed)
+    logits = 3 * np.random.default_rng(seed).normal(size=(*labels.shape, 12)).astype("float32")
+    real, log_p, one_hot = labels != 0, log_softmax(logits), np.eye(12)[labels]
+    expected = -(((1 - smoothing) * one_hot + smoothing / 12) * log_p).sum(-1)[real].mean()
+    assert float(kt.SmoothedCrossentropy(smoothing, pad_id=0)(labels, logits)) == pytest.approx(
+        expected, 1e-5
+    )
+    accuracy = (logits.argmax(-1) == labels)[real].mean()
+    assert float(kt.TokenAccuracy(pad_id=0)(labels, logits)) == pytest.approx(accuracy)
+    perplexity = np.exp(-(one_hot * log_p).sum(-1)[real].mean())
+    assert float(kt.Perplexity(pad_id=0)(labels, logits)) == pytest.approx(perplexity, 1e-4)
+
+
+@pytest.mark.parametrize("kind", [int, tf.constant, tf.Variable, keras.Variable])
+def test_the_schedule(kind):
+    schedule = kt.WarmupSchedule(512)
+    assert float(schedule(kind(0))) == 0
+    assert float(schedule(kind(4000))) == pytest.approx(6.988e-4, rel=1e-3)
+    assert float(schedule(kind(16000))) == pytest.approx((512 * 16000) ** -0.5)
+
+
+def textbook_update(model, x, y, clip_norm=None):
+    """One step of gradient descent at rate 1 on the smoothed loss, with dense targets."""
+    with tf.GradientTape() as tape:
+        losses = tf.nn.softmax_cross_entropy_with_logits(0.9 * np.eye(12)[y] + 0.1 / 12, model(x))
+        loss = tf.reduce_mean(losses[y != 0])
+    gradients = [tf.convert_to_tensor(g) for g in tape.gradient(loss, model.trainable_weights)]
+    if clip_norm:
+        gradients, norm = tf.clip_by_global_norm(gradients, clip_norm)
+        assert norm > clip_norm
+    for weight, gradient in zip(model.trainable_weights, gradients, strict=True):
+        weight.assign_sub(gradient)
+    return float(loss)
+
+
+def twins(strategy=None, **options):
+    reference = small_model(dropout_rate=0.0, **options)
+    with (strategy or tf.distribute.get_strategy()).scope():
+        model = small_model(dropout_rate=0.0, **options)
+    model.set_weights(reference.get_weights())
+    return model, reference
+
+
+class PlainLoss(kt.SmoothedCrossentropy):
+    """A subclass does not take the fast path."""
+
+
+@pytest.mark.parametrize(
+    ("loss", "options", "compile_options"),
+    [
+        (PlainLoss, {}, {}),
+        (kt.SmoothedCrossentropy, {"tie_embeddings": "all"}, {"parallel_parts": 2}),
+        (kt.SmoothedCrossentropy, {"tie_embeddings": "none", "output_bias": True}, {}),
+        (kt.SmoothedCrossentropy, {}, {"accumulation_steps": 11}),
+        (kt.SmoothedCrossentropy, {}, {"jit_compile": True}),
+    ],
+)
+def test_every_path_makes_the_textbook_update(loss, options, compile_options):
+    model, reference = twins(**options)
+    logits = reference(X)
+    metrics = [kt.TokenAccuracy(), kt.Perplexity()]
+    model.compile(keras.optimizers.SGD(1.0), loss(), metrics=metrics, **compile_options)
+    history = model.fit(X, Y, verbose=0).history
+    assert steps._can_skip_logits(model) == (loss is not PlainLoss)
+    assert history["loss"][0] == pytest.approx(textbook_update(reference, X, Y), 1e-5)
+    assert history["accuracy"][0] == pytest.approx((np.argmax(logits, -1) == Y)[Y != 0].mean())
+    assert history["perplexity"][0] == pytest.approx(
+        float(kt.Perplexity(pad_id=0)(Y, logits)), 1e-4
+    )
+    assert_same_weights(model, reference)
+
+
+@pytest.mark.parametrize(
+    ("loss", "clip_norm", "accumulation_steps"),
+    [(PlainLoss, None, 1), (kt.SmoothedCrossentropy, 0.1, 2)],
+)
+def test_two_replicas_make_the_update_of_one_device(loss, clip_norm, accumulation_steps, strategy):
+    model, reference = twins(strategy)
+    with strategy.scope():
+        optimizer = keras.optimizers.SGD(1.0, global_clipnorm=clip_norm)
+        model.compile(
+            optimizer, loss(), metrics=[kt.TokenAccuracy()], accumulation_steps=accumulation_steps
+        )
+    data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)  # the last batch leaves one empty
+    history = model.fit(data, shuffle=False, verbose=0).history
+    losses = [textbook_update(reference, x, y.numpy(), clip_norm) for x, y in data]
+    tokens = [np.count_nonzero(y) for _, y in data]
+    assert history["loss"][0] == pytest.approx(np.average(losses, weights=tokens), 1e-5)
+    assert_same_weights(model, reference)
+
+
+def test_evaluate_weighs_tokens_and_not_batches():
+    model = small_model()
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    expected = -np.take_along_axis(log_softmax(model(X)), Y[..., None], -1)[Y != 0].mean()
+    assert model.evaluate(X, Y, batch_size=2, verbose=0) == pytest.approx(expected, 1e-5)
+
+
+def test_scheduled_sampling_feeds_the_models_own_predictions():
+    model, reference = twins()
+    predicted = np.argmax(reference(X), -1)[:, :-1]
+    mixed = X[1].copy()
+    mixed[:, 1:] = np.where((mixed[:, 1:] != 0) & (predicted != 0), predicted, mixed[:, 1:])
+    model.compile(
+        keras.optimizers.SGD(1.0),
+        kt.SmoothedCrossentropy(),
+        scheduled_sampling=1.0,
+        run_eagerly=True,
+    )
+    model.fit(X, Y, verbose=0)
+    textbook_update(reference, (X[0], mixed), Y)
+    assert_same_weights(model, reference)
+
+
+def test_fused_adam_equals_keras_adam():
+    rng, results = np.random.default_rng(0), []
+    gradients = rng.normal(size=(4, 3, 2)).astype("float32")
+    for cls in (kt.FusedAdam, keras.optimizers.Adam):
+        variable, optimizer = keras.Variable(np.ones((3, 2), "float32")), cls(0.1, weight_decay=0.1)
+        for gradient in gradients:
+            optimizer.apply([tf.constant(gradient)], [variable])
+        results.append(variable.numpy())
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
+def newton_schulz(matrix):
+    """Muon's iteration acts on each singular value alone."""
+    u, s, vt = np.linalg.svd(matrix.astype("float64"), full_matrices=False)
+    s /= np.linalg.norm(s)
+    for _ in range(5):
+        s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+    return (u * s) @ vt
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (6, 20), (20, 6)])
+def test_muon_matches_its_definition(shape):
+    gradients = np.random.default_rng(0).normal(size=(2, *shape)).astype("float32")
+    np.testing.assert_allclose(
+        orthogonalize(gradients), [*map(newton_schulz, gradients)], atol=1e-3
+    )
+    kernel, optimizer = (
+        keras.Variable(np.ones(shape, "float32"), name="kernel"),
+        kt.BatchedMuon(0.04),
+    )
+    expected, velocity = np.ones(shape), 0
+    for gradient in gradients:
+        optimizer.apply([tf.constant(gradient)], [kernel])
+        velocity = 0.95 * velocity + gradient
+        step = newton_schulz(gradient + 0.95 * velocity) * max(1, shape[1] / shape[0]) ** 0.5
+        expected = expected * (1 - 0.1 * 0.03) - 0.1 * step
+    np.testing.assert_allclose(kernel.numpy(), expected, atol=1e-3)
+
+
+def test_a_keras_file_opens_in_a_new_process(tmp_path):
+    model = kt.Transformer(1, 16, 2, 24, 12, 12, tie_embeddings="all")
+    optimizer = keras.optimizers.Adam(kt.WarmupSchedule(16, 10))
+    model.compile(optimizer, kt.SmoothedCrossentropy(), metrics=[kt.TokenAccuracy()])
+    model.fit(X, Y, batch_size=3, verbose=0)
+    model.save(tmp_path / "model.keras")
+    script = """
+import json, sys, keras_transformer, keras, numpy as np
+sys.modules["tensorflow_text"] = None
+model = keras.models.load_model(sys.argv[1])
+logits = model((np.array([[4, 5]]), np.array([[2, 6]]))).numpy().tolist()
+print(json.dumps([logits, int(model.optimizer.iterations), float(model.optimizer.learning_rate)]))
+"""
+    logits, step, rate = json.loads(python("-c", script, tmp_path / "model.keras"))
+    np.testing.assert_allclose(logits, model((np.array([[4, 5]]), np.array([[2, 6]]))), atol=1e-6)
+    assert (step, rate) == (3, float(optimizer.learning_rate))
+
+
+def test_keras_alone_still_fails_on_an_uneven_first_batch(strategy):
+    """The reason for `SequenceModel._maybe_symbolic_build`."""
+    with strategy.scope():
+        model = keras.Sequential([keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+    with pytest.raises(tf.errors.InvalidArgumentError, match="AddN"):
+        model.fit(np.ones((3, 2)), np.ones((3, 1)), batch_size=3, verbose=0)

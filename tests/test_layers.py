@@ -1,0 +1,257 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import log_softmax, randomize, small_model
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_transformer as kt
+from keras_transformer.layers.base import custom_classes
+from keras_transformer.layers.dropout import Dropout
+from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.normalization import LayerNorm
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return rng.normal(size=shape).astype("float32")
+
+
+@given(st.integers(1, 3), st.integers(1, 5), st.integers(1, 6), st.sampled_from([1, 2, 4]))
+def test_attention_matches_the_formula(batch, queries, keys, heads):
+    q, k, v = normal(batch, queries, 6), normal(batch, keys, 5), normal(batch, keys, 7)
+    hidden = rng.random((batch, 1, queries, keys)) < 0.4
+    hidden[..., 0] = False
+    layer = kt.MultiHeadAttention(8, heads)
+    layer(q, k, v)
+    output, weights = randomize(layer)(q, k, v, mask=hidden.astype("float32"))
+
+    def dense(sublayer, x):
+        return x @ sublayer.kernel.numpy() + sublayer.bias.numpy()
+
+    results = []
+    for head, columns in enumerate(np.split(np.arange(8), heads)):
+        qh, kh, vh = (
+            dense(*p)[..., columns] for p in ((layer.wq, q), (layer.wk, k), (layer.wv, v))
+        )
+        scores = qh @ kh.transpose(0, 2, 1) / np.sqrt(8 / heads)
+        expected = np.exp(log_softmax(np.where(hidden[:, 0], -np.inf, scores)))
+        np.testing.assert_allclose(weights[:, head], expected, atol=1e-5)
+        results.append(expected @ vh)
+    np.testing.assert_allclose(output, dense(layer.dense, np.concatenate(results, -1)), atol=1e-4)
+
+
+@pytest.mark.parametrize("lead", [(), (2,), (2, 3)])
+def test_scaled_dot_product_attention_takes_any_rank(lead):
+    q, k, v = normal(*lead, 4, 8), normal(*lead, 4, 8), normal(*lead, 4, 5)
+    output, weights = kt.scaled_dot_product_attention(q, k, v, kt.create_look_ahead_mask(4))
+    scores = np.where(np.tri(4), q @ k.swapaxes(-1, -2) / 8**0.5, -np.inf)
+    np.testing.assert_allclose(weights, np.exp(log_softmax(scores)), atol=1e-5)
+    np.testing.assert_allclose(output, weights.numpy() @ v, atol=1e-5)
+
+
+def test_positional_encoding():
+    table = kt.positional_encoding(300, 10).numpy()
+    assert table.shape == (1, 300, 10)
+    angle = 257 / 10000 ** (4 / 10)
+    np.testing.assert_allclose(table[0, 257, 4:6], [np.sin(angle), np.cos(angle)], atol=1e-6)
+    halves = kt.positional_encoding(300, 10, layout="concatenated")
+    np.testing.assert_array_equal(halves, np.concatenate([table[..., ::2], table[..., 1::2]], -1))
+    x = kt.PositionalEmbedding(5, 16, dtype="mixed_bfloat16")(np.ones((1, 300), "int32"))
+    assert np.abs(tf.cast(x[0, 256] - x[0, 257], tf.float32)).max() > 0.1
+
+
+def test_mask_builders():
+    source, combined, cross = kt.create_masks(np.array([[7, 0]]), np.array([[2, 5, 0]]))
+    assert source.numpy().tolist() == cross.numpy().tolist() == [[[[0, 1]]]]
+    assert combined.numpy().tolist() == [[[[0, 1, 1], [0, 0, 1], [0, 0, 1]]]]
+    assert kt.create_padding_mask(np.array([[0, 9]]), pad_id=9).numpy().tolist() == [[[[0, 1]]]]
+
+
+def test_every_form_of_a_mask_means_the_same():
+    x, keep = normal(2, 3, 8), np.array([[True, True, False]] * 2)
+    layer = kt.EncoderLayer(8, 2, 8)
+    expected = layer(x[:, :2])
+    square = np.repeat(keep[:, None], 3, axis=1)
+    hidden = (~square).astype("float32")
+    for mask in (keep, square, square[:, None], hidden[:, None], hidden[:, None, :1], hidden[0]):
+        output = layer(x, mask=mask)
+        np.testing.assert_allclose(output[:, :2], expected, atol=1e-5)
+        assert (getattr(output, "_keras_mask", None) is not None) == (mask is keep)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((2, 3), "int32"),
+        ((2, 1, 1, 3), "int32"),
+        ((2, 3), "float32"),
+        ((2, 3, 3), "float32"),
+        ((3,), "bool"),
+    ],
+)
+def test_doubtful_masks_are_refused(shape, dtype):
+    x = normal(2, 3, 8)
+    with pytest.raises(ValueError, match="cast"):
+        kt.MultiHeadAttention(8, 2)(x, x, x, mask=np.ones(shape, dtype))
+
+
+def test_an_explicit_mask_is_joined_with_the_keras_mask():
+    embedding, layer = keras.layers.Embedding(10, 8, mask_zero=True), kt.EncoderLayer(8, 2, 8)
+    x = embedding(np.array([[5, 9, 0]]))
+    with kt.record_attention() as records:
+        output = layer(x, mask=kt.create_look_ahead_mask(3))
+    assert (records[-1][1].numpy()[0, 0] > 0).tolist() == [[1, 0, 0], [1, 1, 0], [1, 1, 0]]
+    assert output._keras_mask.numpy().tolist() == [[True, True, False]]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("batch", [1, 4])
+def test_keras_masks_pass_through_encoder_layers(batch):
+    layers = [kt.EncoderLayer(8, 2, 16), kt.EncoderLayer(8, 2, 16)]
+    model = keras.Sequential(
+        [
+            keras.layers.Embedding(10, 8, mask_zero=True),
+            *layers,
+            keras.layers.GlobalAveragePooling1D(),
+        ]
+    )
+    short, padded = (model(np.array([row] * batch)) for row in ([5, 9], [5, 9, 0, 0]))
+    np.testing.assert_allclose(short, padded, atol=1e-5)
+
+
+@pytest.mark.parametrize("pad_id", [0, 11])
+def test_padding_changes_nothing(pad_id):
+    model = small_model(layers=2, pad_id=pad_id)
+    model.compile(
+        "sgd",
+        keras.losses.SparseCategoricalCrossentropy(True),
+        metrics=["accuracy"],
+        run_eagerly=True,
+    )
+    source, target = np.array([[4, 5, 6] + [pad_id] * 4]), np.array([[2, 7, 8, 9]])
+    logits = model((source, target))
+    labels = np.array([[*np.argmax(logits[0, :3, 1:11], -1) + 1, 3]])
+    more = [
+        np.pad(ids, [(0, 0), (0, 5)], constant_values=pad_id) for ids in (source, target, labels)
+    ]
+    with kt.record_attention() as records:
+        np.testing.assert_allclose(model((more[0], more[1]))[:, :4], logits, atol=1e-5)
+    assert len(records) == 6
+    for layer, weights in records:
+        assert not weights.numpy()[..., 4 if layer.causal else 3 :].any()
+    expected = -np.take_along_axis(log_softmax(logits), labels[..., None], -1).mean()
+    accuracy = np.mean(np.argmax(logits, -1) == labels)
+    for s, t, y in ((source, target, labels), more):
+        np.testing.assert_allclose(model.evaluate((s, t), y, verbose=0), [expected, accuracy], 1e-5)
+
+
+def test_the_future_is_hidden_and_cross_attention_reads_self_attention():
+    model, source = small_model(layers=2), np.array([[4, 5, 6]])
+    first, second = np.array([[2, 5, 6, 7, 8, 9]]), np.array([[2, 5, 6, 7, 10, 9]])
+    a, b = (model((source, target)).numpy() for target in (first, second))
+    np.testing.assert_allclose(a[:, :4], b[:, :4], atol=1e-6)
+    assert np.abs(a[:, 4] - b[:, 4]).max() > 1e-3
+    a, b = (
+        model.decoder(t, model.encoder(source))[1]["decoder_layer1_block2"] for t in (first, second)
+    )
+    assert np.abs(a[:, :, 5] - b[:, :, 5]).max() > 1e-4
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize(
+    "loss", [kt.SmoothedCrossentropy(), keras.losses.SparseCategoricalCrossentropy(True)]
+)
+def test_a_row_of_padding_stays_finite(policy, loss):
+    model = small_model(tie_embeddings="all", dtype=policy)
+    ids = np.array([[4, 5, 3], [0, 0, 0]])
+    with tf.GradientTape() as tape:
+        logits = model((ids, ids), training=True)
+        value = loss(ids, logits)
+    assert logits.dtype == tf.float32
+    for tensor in (logits, value, *tape.gradient(value, model.trainable_weights)):
+        assert np.isfinite(tf.convert_to_tensor(tensor)).all()
+    model.compile("sgd", loss, run_eagerly=True)
+    assert np.isfinite(model.train_on_batch((ids, ids), ids))
+
+
+def test_sizes_are_checked(tmp_path):
+    model = kt.Transformer(1, np.int64(8), 2, 8, np.int64(12), np.int32(9), max_seq_len=4)
+    ids = np.array([[8, 1, 1, 1]])
+    assert model((ids, ids)).shape == (1, 4, 9)
+    model.save(tmp_path / "numpy.keras")
+    with pytest.raises(ValueError, match="max_seq_len=4"):
+        model((np.ones((1, 5), "int32"), ids))
+    with pytest.raises(ValueError, match="d_model=100, num_heads=8"):
+        kt.Transformer(1, 100, 8, 8, 12, 12)
+    with pytest.raises(ValueError, match="one vocabulary"):
+        kt.Transformer(1, 8, 2, 8, 12, 13, tie_embeddings="all")
+    with pytest.raises(ValueError, match="subclass of MultiHeadAttention"):
+        kt.EncoderLayer(8, 2, 8, attention_cls=keras.layers.Dense)
+
+
+@pytest.mark.parametrize(("tie", "matrices"), [("none", 3), ("target", 2), ("all", 1)])
+def test_tied_embeddings(tie, matrices):
+    model = small_model(vocab=13, tie_embeddings=tie)
+    assert sum(weight.shape == (13, 16) for weight in model.weights) == matrices
+    assert custom_classes(model) == []
+
+
+@pytest.mark.parametrize(("preset", "millions"), [("base", 65), ("big", 213)])
+def test_the_papers_parameter_counts(preset, millions):
+    recipe = kt.PRESETS[preset]
+    sizes = recipe.num_layers, recipe.d_model, recipe.num_heads, recipe.dff
+    with keras.StatelessScope(initialize_variables=False):
+        model = kt.Transformer(*sizes, 37_000, 37_000, tie_embeddings=recipe.tie_embeddings)
+        model.build()
+    keras.utils.clear_session(free_memory=False)
+    assert model.count_params() == pytest.approx(millions * 1e6, rel=0.04)
+
+
+def test_vectors_need_no_embedding():
+    frames = normal(2, 5, 3)
+    frames[1, 3:] = 0
+    masked = keras.layers.Masking()(frames)
+    encoder = kt.Encoder(1, 8, 2, 8, input_vocab_size=None)
+    np.testing.assert_allclose(encoder(masked)[1, :3], encoder(frames[1:, :3])[0], atol=1e-5)
+    model = kt.Transformer(1, 8, 2, 8, None, 12)
+    ids, scores = kt.generate(model, masked, bos_id=2, eos_id=3, beam_size=2)
+    _, alone = kt.generate(model, frames[1:, :3], bos_id=2, eos_id=3, beam_size=2)
+    assert ids.shape[0] == 2
+    np.testing.assert_allclose(scores[1:], alone, atol=1e-5)
+
+
+def test_a_decoder_layer_without_a_source_has_no_cross_attention():
+    alone, full, x = kt.DecoderLayer(8, 2, 8), kt.DecoderLayer(8, 2, 8), normal(1, 3, 8)
+    assert alone(x, None)[2].shape == (1, 2, 3, 0)
+    full(x, x)
+    assert full.count_params() - alone.count_params() == 4 * (8 * 8 + 8) + 2 * 8
+
+
+@pytest.mark.parametrize(
+    ("fast", "plain"),
+    [(Linear(5), keras.layers.Dense(5)), (LayerNorm(1e-3), keras.layers.LayerNormalization())],
+)
+def test_fast_layers_equal_keras_own(fast, plain):
+    x = tf.constant(normal(3, 4, 6))
+    fast(x), plain(x)
+    plain.set_weights(randomize(fast).get_weights())
+    results = []
+    for layer in (fast, plain):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.sin(layer(x))
+        results.append([y, *tape.gradient(y, [x, *layer.weights])])
+    for a, b in zip(*results, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+def test_dropout_keeps_the_mean_and_drops_at_its_rate():
+    layer, ones = Dropout(0.3), np.ones((301, 333), "float32")
+    first, second = (layer(ones, training=True).numpy() for _ in range(2))
+    np.testing.assert_allclose(np.unique(first), [0, 1 / 0.7], 1e-6)
+    assert np.mean(first == 0) == pytest.approx(0.3, abs=0.005)
+    assert np.mean((first == 0) & (second == 0)) == pytest.approx(0.09, abs=0.005)
+    np.testing.assert_array_equal(layer(ones), ones)
