@@ -1,0 +1,1 @@
+"""Reading, tokenising and batching text. Nothing here knows about layers or decoding."""

@@ -1,0 +1,137 @@
+"""Batches by token budget: sentences of like length share a batch, so little of it is padding."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from keras_transformer.errors import InputError
+from keras_transformer.text.pairs import Pair
+from keras_transformer.text.tokenizer import Tokenizer
+
+Batch = tuple[tuple[np.ndarray, np.ndarray], np.ndarray]  # (source, target_in), labels
+
+
+class Sequences:
+    """Rows of ids of different lengths, in one flat array."""
+
+    def __init__(self, ids: np.ndarray, lengths: np.ndarray) -> None:
+        self.ids, self.lengths = ids, lengths
+        self._starts = np.cumsum(lengths) - lengths
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[int]]) -> Self:
+        """Pack lists of ids."""
+        ids = np.fromiter(itertools.chain.from_iterable(rows), np.int32)
+        return cls(ids, np.fromiter(map(len, rows), np.int32))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def select(self, rows: np.ndarray) -> "Sequences":
+        """The given rows, in the given order."""
+        lengths = self.lengths[rows]
+        shifts = np.repeat(self._starts[rows] - (np.cumsum(lengths) - lengths), lengths)
+        return Sequences(self.ids[shifts + np.arange(len(shifts))], lengths)
+
+    def padded(self, pad_id: int, shape: tuple[int, int] | None = None) -> np.ndarray:
+        """An int32 matrix with one row for each sequence, or of the larger `shape`."""
+        matrix = np.full(shape or (len(self), self.lengths.max(initial=0)), pad_id, np.int32)
+        matrix[: len(self)][np.arange(matrix.shape[1]) < self.lengths[:, None]] = self.ids
+        return matrix
+
+
+class Buckets:
+    """Ranges of length, each with the number of pairs that fits the token budget.
+
+    Args:
+        batch_tokens: The most tokens on either side of a batch, padding included. A pair that is
+            longer than that has a batch to itself.
+        max_length: The longest sequence.
+        fixed_shapes: Use few buckets and pad each batch to its bucket's full shape, so that XLA
+            compiles once for each bucket.
+    """
+
+    def __init__(self, batch_tokens: int, max_length: int, fixed_shapes: bool = False) -> None:
+        self.max_length, self.fixed_shapes = max_length, fixed_shapes
+        lengths, growth = [min(8, max_length)], 1.4 if fixed_shapes else 1.1
+        while lengths[-1] < max_length:
+            lengths.append(min(max_length, max(lengths[-1] + 1, int(lengths[-1] * growth))))
+        self.lengths = np.array(lengths)
+        self.sizes = np.maximum(1, batch_tokens // self.lengths)
+
+    def assign(self, source_lengths: np.ndarray, target_lengths: np.ndarray) -> np.ndarray:
+        """The bucket of each pair."""
+        return np.searchsorted(self.lengths, np.maximum(source_lengths, target_lengths))
+
+    def count_batches(self, pairs_in_bucket: np.ndarray) -> np.ndarray:
+        """How many batches `group` makes of each bucket."""
+        return -(-pairs_in_bucket // self.sizes)
+
+    def group(
+        self, source_lengths: np.ndarray, target_lengths: np.ndarray, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Deal every pair into one batch. Returns the batches' row numbers, in random order."""
+        buckets = self.assign(source_lengths, target_lengths)
+        counts = self.count_batches(np.bincount(buckets, minlength=len(self.lengths)))
+        batches = []
+        for bucket in np.flatnonzero(counts):
+            rows = rng.permutation(np.flatnonzero(buckets == bucket))
+            batches += np.array_split(rows, counts[bucket])
+        return [batches[index] for index in rng.permutation(len(batches))]
+
+    def pad(self, sources: Sequences, targets: Sequences, tokenizer: Tokenizer) -> Batch:
+        """Make a batch. The decoder's input is the labels moved right, behind the start token."""
+        shape = None
+        if self.fixed_shapes:
+            bucket = self.assign(sources.lengths, targets.lengths).max()
+            shape = self.sizes[bucket], self.lengths[bucket]
+        labels = targets.padded(tokenizer.pad_id, shape)
+        target_in = np.roll(labels, 1, axis=1)
+        target_in[labels == tokenizer.pad_id] = tokenizer.pad_id
+        target_in[:, 0] = tokenizer.bos_id
+        return (sources.padded(tokenizer.pad_id, shape), target_in), labels
+
+
+def as_dataset(batches: Any) -> Any:
+    """A `tf.data.Dataset` of what the function `batches` yields."""
+    import tensorflow as tf
+
+    ids = tf.TensorSpec([None, None], tf.int32)
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=((ids, ids), ids))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # its thread sleeps for up to a minute, and `fit` waits for it
+    return dataset.with_options(options)
+
+
+def make_dataset(
+    pairs: Iterable[Pair],
+    tokenizer: Tokenizer,
+    *,
+    batch_tokens: int = 2048,
+    max_seq_len: int = 1024,
+    seed: int = 0,
+) -> Any:
+    """Turn pairs of sentences into a `tf.data.Dataset` of `((source, target_in), labels)`.
+
+    The corpus is held in memory, and shuffled anew for each epoch. Pairs with a blank side are left
+    out; one of more than `max_seq_len` tokens is an error.
+    """
+    import tensorflow as tf
+
+    numbered = [(number, pair) for number, pair in enumerate(pairs, start=1) if all(pair)]
+    if not numbered:
+        raise InputError("There is no pair with text on both sides.")
+    sources = Sequences.of(tokenizer.encode([pair[0] for _, pair in numbered]))
+    targets = Sequences.of(tokenizer.encode([pair[1] for _, pair in numbered], target=True))
+    for row in np.flatnonzero(np.maximum(sources.lengths, targets.lengths) > max_seq_len):
+        raise InputError(f"Pair {numbered[row][0]} is over the limit of {max_seq_len} tokens.")
+    buckets, rng = Buckets(batch_tokens, max_seq_len), np.random.default_rng(seed)
+
+    def batches() -> Iterator[Batch]:
+        for rows in buckets.group(sources.lengths, targets.lengths, rng):
+            yield buckets.pad(sources.select(rows), targets.select(rows), tokenizer)
+
+    steps = len(buckets.group(sources.lengths, targets.lengths, rng))
+    return as_dataset(batches).apply(tf.data.experimental.assert_cardinality(steps)).prefetch(2)

@@ -1,0 +1,119 @@
+"""Text to ids and back with SentencePiece, in Python and inside a TensorFlow graph."""
+
+import collections
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import sentencepiece
+
+from keras_transformer.errors import InputError
+from keras_transformer.files import PathLike
+
+# SentencePiece writes a space as "▁", so a real "▁" travels as a noncharacter.
+_SPACE_MARK, _ESCAPED_MARK = "\u2581", "\ufdd0"
+_RESERVED_IDS = 4 + 256  # special tokens, and one for each byte
+
+
+class Tokenizer:
+    """One subword vocabulary for both languages.
+
+    It keeps every character, its case and the spaces around it: what has no piece of its own is
+    spelled in bytes. Ids 0 to 3 are padding, unknown, start and end.
+
+    Example:
+        >>> tokenizer = Tokenizer.train(["A dog runs.", "Ein Hund läuft."])
+        >>> tokenizer.decode(tokenizer.encode(["Grüße, 世界！"]))
+        ['Grüße, 世界！']
+    """
+
+    kind = "sentencepiece"
+
+    def __init__(self, model: bytes) -> None:
+        self.source_model = self.target_model = model
+        self._processor = processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.pad_id, self.unk_id = processor.pad_id(), processor.unk_id()
+        self.bos_id, self.eos_id = processor.bos_id(), processor.eos_id()
+        if min(self.pad_id, self.bos_id, self.eos_id) < 0:
+            raise InputError("The SentencePiece model must define pad_id, bos_id and eos_id.")
+        self.vocabulary: list[str] = processor.id_to_piece(list(range(processor.vocab_size())))
+
+    @property
+    def vocab_size(self) -> int:
+        """The number of ids."""
+        return len(self.vocabulary)
+
+    @classmethod
+    def train(cls, texts: Iterable[str], vocab_size: int = 8000) -> Self:
+        """Learn at most `vocab_size` pieces from `texts`, by byte-pair encoding."""
+        # The trainer aborts on very long words, and learns nothing from them.
+        sample = [text[:1000].replace(_SPACE_MARK, _ESCAPED_MARK) for text in texts if text.strip()]
+        if not sample:
+            raise InputError("There is no text to learn a vocabulary from.")
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(sample),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=vocab_size,
+            hard_vocab_limit=False,  # a small corpus has fewer pieces to offer
+            character_coverage=_character_coverage(sample, vocab_size),
+            byte_fallback=True,
+            normalization_rule_name="identity",  # the default turns Chinese "，" into ","
+            remove_extra_whitespaces=False,
+            pad_id=0,
+            unk_id=1,
+            bos_id=2,
+            eos_id=3,
+            minloglevel=2,
+        )
+        return cls(model.getvalue())
+
+    def encode(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
+        """The ids of each text, with the end token. `target` says which language it is in."""
+        require_list(texts)
+        escaped = [text.replace(_SPACE_MARK, _ESCAPED_MARK) for text in texts]
+        threads = 1 if len(escaped) < 200 else -1  # starting threads costs more than a few texts
+        return self._processor.encode(escaped, add_eos=True, num_threads=threads)
+
+    def decode(self, ids: Iterable[Iterable[int]]) -> list[str]:
+        """The text of each row of ids, without special tokens."""
+        texts = (self._processor.decode([int(i) for i in row]) for row in ids)
+        return [text.replace(_ESCAPED_MARK, _SPACE_MARK) for text in texts]
+
+    def in_graph(self) -> Any:
+        """A `tf.Module` whose `encode` and `decode` do the same on string and ragged tensors."""
+        from keras_transformer.text.graph_tokenizers import GraphTokenizer
+
+        return GraphTokenizer(self.source_model, (_SPACE_MARK, _ESCAPED_MARK))
+
+    def save(self, folder: PathLike) -> None:
+        """Write the vocabulary into an existing folder."""
+        (Path(folder) / "vocabulary.spm").write_bytes(self.source_model)
+
+    @classmethod
+    def load(cls, folder: PathLike) -> Self:
+        """Read what `save` wrote."""
+        return cls((Path(folder) / "vocabulary.spm").read_bytes())
+
+
+def require_list(texts: Sequence[str]) -> None:
+    """Refuse a lone string, which would be read as a list of characters."""
+    if isinstance(texts, str | bytes):
+        raise TypeError("Pass a list of sentences, not one string.")
+
+
+def _character_coverage(sample: list[str], vocab_size: int) -> float:
+    """Give every character a piece, unless that would leave under a fifth of the ids for words."""
+    counts: collections.Counter[str] = collections.Counter()
+    for text in sample:
+        counts.update(text)
+    room = max(0, (vocab_size - _RESERVED_IDS) * 4 // 5)
+    coverage = sum(count for _, count in counts.most_common(room)) / counts.total()
+    if coverage < 0.98:  # the least that SentencePiece accepts
+        raise InputError(
+            f"--vocab-size {vocab_size} is too small for a text of {len(counts)} different "
+            f"characters. Use at least {_RESERVED_IDS + len(counts) * 5 // 4 + 2}."
+        )
+    return coverage
