@@ -1,0 +1,105 @@
+"""Beam search, over a set of live hypotheses and a set of finished ones."""
+
+import math
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.decoding import constraints, selection
+from keras_transformer.decoding.problem import (
+    Batch,
+    Problem,
+    Result,
+    State,
+    Terms,
+    length_divisor,
+    run_search,
+    take_rows,
+    write_column,
+)
+
+
+class Live(NamedTuple):
+    """The hypotheses that have not ended, likeliest first. An empty place has -inf."""
+
+    ids: tf.Tensor  # [sentences, beam, width]
+    log_probabilities: tf.Tensor  # [sentences, beam]
+
+
+class Candidates(NamedTuple):
+    """Live hypotheses with one more token, likeliest first; each is `[sentences, candidates]`."""
+
+    parents: tf.Tensor  # rows of [sentences * beam]
+    tokens: tf.Tensor
+    log_probabilities: tf.Tensor
+
+
+def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) -> Result:
+    """Fill `ids` (`[sentences, width]`: the start token, any forced tokens, then padding)."""
+    options, beam = problem.options, problem.options.beam_size
+
+    def advance(t: tf.Tensor, batch: Batch) -> Batch:
+        terms = batch.terms
+        ids = tf.reshape(batch.live.ids, [-1, tf.shape(batch.live.ids)[2]])
+        logits, state = problem.step(ids, t, batch.state)  # [sentences * beam, vocabulary]
+        candidates = _extend(problem, batch, logits, ids, t)
+        new_ids = write_column(tf.gather(ids, candidates.parents), t + 1, candidates.tokens)
+
+        at_limit = t + 1 >= terms["limit"]
+        ends = (candidates.tokens == problem.eos_id) | at_limit[:, None]
+        if "prompt" in terms:
+            ends &= t >= terms["prompt"][:, None]
+        # Only a candidate that would have earned a place in the beam may finish.
+        finishes = ends & (tf.range(ends.shape[1]) < beam) & ~batch.done[:, None]
+        divisor = tf.reshape(length_divisor(t + 1, terms, options), [-1, 1])
+        scores = tf.where(finishes, candidates.log_probabilities / divisor, -math.inf)
+        finished = _keep_best(batch.best, Result(new_ids, scores))
+
+        going_on = tf.where(ends, -math.inf, candidates.log_probabilities)
+        log_probabilities, chosen = tf.math.top_k(going_on, beam)
+        live = Live(tf.gather(new_ids, chosen, batch_dims=1), log_probabilities)
+        parents = tf.reshape(tf.gather(candidates.parents, chosen, batch_dims=1), [-1])
+        state = state._replace(per_hypothesis=take_rows(state.per_hypothesis, parents))
+
+        # A log-probability only falls, so no live hypothesis can score more than it has now over
+        # the divisor of the greatest length. If that beats no finished one, the search is over.
+        bound = log_probabilities[:, 0] / length_divisor(terms["limit"], terms, options)
+        done = batch.done | at_limit | (bound <= finished.scores[:, -1])
+        return batch._replace(done=done, state=state, live=live, best=finished)
+
+    zeros = tf.zeros_like(terms["limit"], tf.float32)[:, None]
+    # All beams start alike, so only one of them is live.
+    live = Live(tf.tile(ids[:, None], [1, beam, 1]), zeros + ([0.0] + [-math.inf] * (beam - 1)))
+    nothing = Result(
+        tf.zeros_like(live.ids[:, : options.n_best]) + problem.pad_id,
+        zeros + [-math.inf] * options.n_best,
+    )
+    first = Batch(
+        tf.range(tf.shape(ids)[0]), tf.cast(zeros[:, 0], tf.bool), terms, state, live, nothing
+    )
+    return run_search(problem, advance, first, beam)
+
+
+def _extend(
+    problem: Problem, batch: Batch, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor
+) -> Candidates:
+    """The likeliest extensions: twice the beam, because up to one beam's worth of them end."""
+    beam = problem.options.beam_size
+    terms = {name: tf.repeat(term, beam, axis=0) for name, term in batch.terms.items()}
+    logits = constraints.penalize_repeats(problem, logits, ids, t)
+    each = min(beam + 1, logits.shape[-1])  # enough for one parent to fill the beam, and to end
+    best, tokens = selection.top_k(constraints.forbid(problem, logits, ids, t, terms), each)
+    gains = best - selection.log_normalizer(logits)  # [sentences * beam, each]
+    if "prompt" in terms:
+        gains = tf.where((t < terms["prompt"][:, None]) & (best > -math.inf), 0.0, gains)
+    totals = tf.reshape(batch.live.log_probabilities, [-1, 1]) + gains
+    totals, places = tf.math.top_k(tf.reshape(totals, [-1, beam * each]), 2 * beam)
+    places += beam * each * tf.range(tf.shape(places)[0])[:, None]
+    return Candidates(places // each, tf.gather(tf.reshape(tokens, [-1]), places), totals)
+
+
+def _keep_best(finished: Result, new: Result) -> Result:
+    scores = tf.concat([finished.scores, new.scores], axis=1)
+    scores, chosen = tf.math.top_k(scores, finished.scores.shape[1])
+    ids = tf.gather(tf.concat([finished.ids, new.ids], axis=1), chosen, batch_dims=1)
+    return Result(ids, scores)

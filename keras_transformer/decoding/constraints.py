@@ -1,0 +1,68 @@
+"""What the decoding controls do to the logits. A control that is off adds nothing to the graph.
+
+Here `ids` is `[hypotheses, width]`, filled up to column `t`, and `terms` has one row for each
+hypothesis.
+"""
+
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.decoding.problem import Problem, Terms
+
+
+def penalize_repeats(
+    problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor
+) -> tf.Tensor:
+    """Apply the repetition penalty of Keskar et al. (2019)."""
+    penalty = problem.options.repetition_penalty
+    if penalty == 1:
+        return logits
+    columns = tf.range(tf.shape(ids)[1])
+    first = tf.where(ids[:, :1] == problem.start_id, 1, 0)  # a prompt may have no start token
+    seen = _mark(logits, ids, (columns >= first) & (columns <= t))
+    return tf.where(seen, tf.where(logits > 0, logits / penalty, logits * penalty), logits)
+
+
+def forbid(
+    problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, terms: Terms
+) -> tf.Tensor:
+    """Set to -inf the logits of the tokens that may not come next."""
+    options, vocabulary = problem.options, np.arange(logits.shape[-1])
+    never = np.isin(vocabulary, problem.suppressed_ids)
+    always, too_early = (
+        np.where(banned, -math.inf, 0).astype("float32")
+        for banned in (never, never | (vocabulary == problem.eos_id))
+    )
+    length = t - terms["prompt"][:, None] if "prompt" in terms else t
+    allowed = logits + tf.where(length < options.min_length, too_early, always)
+    if options.no_repeat_ngram_size:
+        repeats = _completes_a_repeat(logits, ids, t, options.no_repeat_ngram_size)
+        allowed = tf.where(repeats, -math.inf, allowed)
+        cornered = tf.reduce_max(allowed, axis=1, keepdims=True) == -math.inf
+        allowed = tf.where(cornered & (vocabulary == problem.eos_id), logits, allowed)
+    if "forced" in terms:
+        given = tf.gather(ids, [t + 1], axis=1) == vocabulary.astype("int32")
+        allowed = tf.where(
+            t < terms["forced"][:, None], tf.where(given, logits, -math.inf), allowed
+        )
+    return allowed
+
+
+def _completes_a_repeat(logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, size: int) -> tf.Tensor:
+    """Mark each earlier token whose `size - 1` predecessors are the latest `size - 1` tokens."""
+    columns = tf.range(tf.shape(ids)[1])
+    back = tf.range(1, size)
+    predecessors = tf.gather(ids, tf.maximum(columns[:, None] - back, 0), axis=1)
+    latest = tf.gather(ids, tf.maximum(t + 1 - back, 0), axis=1)
+    same = tf.reduce_all(predecessors == latest[:, None, :], axis=2)
+    return _mark(logits, ids, same & (columns >= size - 1) & (columns <= t))
+
+
+def _mark(logits: tf.Tensor, ids: tf.Tensor, where: tf.Tensor) -> tf.Tensor:
+    """Bool, shaped like `logits`: the tokens that stand in `ids` at the places `where`."""
+    cells = tf.range(tf.shape(ids)[0])[:, None] * logits.shape[-1] + ids
+    hits = tf.cast(tf.broadcast_to(where, tf.shape(ids)), tf.int32)
+    counts = tf.math.unsorted_segment_sum(hits, cells, tf.size(logits))
+    return tf.reshape(counts, tf.shape(logits)) > 0

@@ -1,0 +1,104 @@
+"""The controls of decoding, and the combinations of them that make sense."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any
+
+from keras_transformer.errors import InputError
+
+MAX_BEAM_SIZE = 4096
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class DecodingOptions:
+    """How to search. `generate`, `Translator.translate` and `Translator.export` take these by name.
+
+    Attributes:
+        beam_size: Hypotheses kept for each sentence. 1 is greedy search.
+        n_best: Results for each sentence: at most `beam_size`, or any number of samples.
+        length_penalty: A result's score is its log-probability over `length ** length_penalty`,
+            where the length counts the end token. Higher favours longer results.
+        min_length: Tokens that must come before the end token.
+        max_length: The most tokens to produce. By default twice the source's length plus ten, and
+            never more than the model has positions for.
+        sample: Draw each token from the model's distribution instead of searching.
+        temperature: Divides the logits before a draw.
+        top_k: Draw among this many of the likeliest tokens.
+        top_p: Draw among the fewest likeliest tokens that together have this probability.
+        seed: Makes the draws repeatable.
+        repetition_penalty: Above 1, divides the positive and multiplies the negative logits of
+            tokens that are already in the output.
+        no_repeat_ngram_size: No run of this many tokens may occur twice. 0 is off.
+        use_cache: Keep keys and values between steps. Off, each step reads the whole output again.
+        jit_compile: Compile the search with XLA, once for each power of two of the batch size and
+            of the length. That takes seconds, and then shortens the wait for a single sentence.
+    """
+
+    beam_size: int = 1
+    n_best: int = 1
+    length_penalty: float = 1.0
+    min_length: int = 1
+    max_length: int | None = None
+    sample: bool = False
+    temperature: float = 1.0
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0
+    use_cache: bool = True
+    jit_compile: bool = False
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST_INTEGER.items():
+            value = getattr(self, name)
+            if value is None and getattr(DecodingOptions, name) is None:
+                continue
+            if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**31:
+                raise InputError(f"{name} must be an integer from {least} to 2**31, not {value!r}.")
+            object.__setattr__(self, name, int(value))
+        draws = self.temperature != 1 or (self.top_k, self.top_p, self.seed) != (None, None, None)
+        rules = {
+            f"beam_size and n_best are at most {MAX_BEAM_SIZE}": (
+                max(self.beam_size, self.n_best) <= MAX_BEAM_SIZE
+            ),
+            "length_penalty must be 0 or more": 0 <= self.length_penalty < math.inf,
+            "temperature must be above 0": 0 < self.temperature < math.inf,
+            "repetition_penalty must be above 0": 0 < self.repetition_penalty < math.inf,
+            "top_p must be above 0 and at most 1": self.top_p is None or 0 < self.top_p <= 1,
+            "min_length cannot exceed max_length": self.min_length <= (self.max_length or math.inf),
+            "sampling has no beam, so beam_size must be 1": not self.sample or self.beam_size == 1,
+            "temperature, top_k, top_p and seed need sample=True (--sample)": self.sample
+            or not draws,
+            "n_best cannot exceed beam_size": self.sample or self.n_best <= self.beam_size,
+            "jit_compile needs the cache, and cannot sample": (
+                not self.jit_compile or (self.use_cache and not self.sample)
+            ),
+        }
+        if broken := [rule for rule, holds in rules.items() if not holds]:
+            given = ", ".join(f"{name}={value}" for name, value in self.changed().items())
+            raise InputError(f"{'; '.join(broken)}. Received: {given}")
+
+    @classmethod
+    def for_translation(cls, **options: Any) -> "DecodingOptions":
+        """These options, with a beam of 4 (or of `n_best`) unless they give one or ask to sample."""
+        if options.get("beam_size") is None:
+            options["beam_size"] = 1 if options.get("sample") else max(4, options.get("n_best", 1))
+        return cls(**options)
+
+    def changed(self) -> dict[str, Any]:
+        """The options that differ from their defaults."""
+        values = dataclasses.asdict(self)
+        return {name: v for name, v in values.items() if v != getattr(DecodingOptions, name)}
+
+
+_LEAST_INTEGER = {
+    "beam_size": 1,
+    "n_best": 1,
+    "min_length": 0,
+    "max_length": 1,
+    "top_k": 1,
+    "seed": 0,
+    "no_repeat_ngram_size": 0,
+}

@@ -1,0 +1,161 @@
+"""The whole search for one model as a graph, from source ids or a prompt to ids and scores."""
+
+import dataclasses
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from keras_transformer import stepping
+from keras_transformer.decoding.beam import beam_search
+from keras_transformer.decoding.greedy import greedy_search
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.decoding.problem import Problem, Result, State, Step, Terms
+
+# How a step computes its logits: from the newest token, from all tokens, or from the source too.
+Mode = Literal["cached", "uncached", "whole model"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Search:
+    """All that shapes the graph. Calls that agree in it share one trace."""
+
+    options: DecodingOptions
+    bos_id: int | None
+    eos_id: int
+    mode: Mode
+    suppressed_ids: tuple[int, ...] = ()
+    with_scores: bool = True
+    fixed_shapes: bool = False
+
+    def __call__(self, model: Any, inputs: dict[str, tf.Tensor]) -> Result:
+        """Search. The result's ids begin after the start token or the prompt.
+
+        Args:
+            model: The model.
+            inputs: "source" (ids, vectors or a prompt) and, as needed, "keep" (the real positions
+                of vectors), "prefix" (forced ids), and "seed" and "rows" (for sampling).
+        """
+        options = self.options
+        if options.sample and options.n_best > 1:
+            return self._sample_many(model, inputs)
+        pad_id = model.decoder.embedding.pad_id
+        prepare = self._translation if stepping.has_encoder(model) else self._continuation
+        ids, terms, width = prepare(model, inputs)
+        ids = tf.pad(ids, [[0, 0], [0, width]], constant_values=pad_id)[:, : width + 1]
+        if self.fixed_shapes:
+            ids = tf.ensure_shape(ids, [inputs["source"].shape[0], width + 1])
+        if options.sample:
+            terms["noise"] = _noise(
+                inputs["seed"], inputs["rows"], model.decoder.embedding.max_seq_len
+            )
+
+        step, state = self._step(model, inputs, width if self.fixed_shapes else None)
+        start_id = -1 if self.bos_id is None else self.bos_id
+        suppressed = tuple({pad_id, start_id, *self.suppressed_ids} - {self.eos_id})
+        problem = Problem(
+            step,
+            options,
+            start_id,
+            self.eos_id,
+            pad_id,
+            suppressed,
+            self.fixed_shapes,
+            self.with_scores,
+        )
+        search = greedy_search if options.beam_size == 1 else beam_search
+        ids, scores = search(problem, ids, terms, state)
+        if "prompt" not in terms:
+            return Result(ids[:, :, 1:], scores)
+        columns = tf.minimum(terms["prompt"][:, None] + 1 + tf.range(width), width + 1)
+        ids = tf.pad(ids, [[0, 0], [0, 0], [0, 1]], constant_values=pad_id)
+        return Result(tf.gather(ids, columns, axis=2, batch_dims=1), scores)
+
+    def _translation(
+        self, model: Any, inputs: dict[str, tf.Tensor]
+    ) -> tuple[tf.Tensor, Terms, Any]:
+        """The ids to start from, each sentence's terms, and the greatest limit."""
+        source, options, positions = inputs["source"], self.options, model.max_seq_len
+        lengths = _count(_real_positions(model, inputs))
+        ids, terms = tf.zeros_like(lengths)[:, None] + self.bos_id, {}
+        if "prefix" in inputs:
+            ids = tf.concat([ids, inputs["prefix"]], axis=1)
+            terms["forced"] = _count(inputs["prefix"] != model.pad_id)
+
+        def limit(length: Any, forced: Any) -> Any:
+            default = tf.maximum(2 * length + 10 + forced, options.min_length)
+            return tf.minimum(options.max_length or default, positions)
+
+        terms["limit"] = tf.zeros_like(lengths) + limit(lengths, terms.get("forced", 0))
+        if not self.fixed_shapes:
+            return ids, terms, tf.maximum(tf.reduce_max(terms["limit"]), 0)
+        with tf.init_scope():
+            return ids, terms, int(limit(source.shape[1], ids.shape[1] - 1))
+
+    def _continuation(
+        self, model: Any, inputs: dict[str, tf.Tensor]
+    ) -> tuple[tf.Tensor, Terms, Any]:
+        """The same for a language model, which reads its prompt as forced tokens."""
+        ids, embedding = inputs["source"], model.decoder.embedding
+        if self.bos_id is not None:  # put it before each prompt that lacks it
+            started = tf.pad(ids, [[0, 0], [1, 0]], constant_values=self.bos_id)
+            ids = tf.pad(ids, [[0, 0], [0, 1]], constant_values=embedding.pad_id)
+            ids = tf.where(ids[:, :1] == self.bos_id, ids, started)
+        prompt = _count(ids[:, 1:] != embedding.pad_id)
+        positions = embedding.max_seq_len
+        new_tokens = min(self.options.max_length or positions, positions)
+        terms = {
+            "forced": prompt,
+            "prompt": prompt,
+            "limit": tf.minimum(prompt + new_tokens, positions),
+        }
+        if self.fixed_shapes:
+            return ids, terms, min(ids.shape[1] - 1 + new_tokens, positions)
+        return ids, terms, tf.maximum(tf.reduce_max(terms["limit"]), 0)
+
+    def _step(
+        self, model: Any, inputs: dict[str, tf.Tensor], capacity: int | None
+    ) -> tuple[Step, State]:
+        source, beam_size = inputs["source"], self.options.beam_size
+        if self.mode == "whole model":
+            return stepping.whole_model_step(
+                model, source, _real_positions(model, inputs), beam_size
+            )
+        encoded = (
+            stepping.encode(model, source, inputs.get("keep"))
+            if stepping.has_encoder(model)
+            else {}
+        )
+        if self.mode == "uncached":
+            return stepping.uncached_step(model, encoded, beam_size)
+        sentences = source.shape[0] if self.fixed_shapes else tf.shape(source)[0]
+        return stepping.cached_step(model, encoded, sentences * beam_size, capacity)
+
+    def _sample_many(self, model: Any, inputs: dict[str, tf.Tensor]) -> Result:
+        """Sample each sentence `n_best` times, and put the likeliest first."""
+        count = self.options.n_best
+        repeated = {
+            name: tf.repeat(x, count, axis=0) for name, x in inputs.items() if name != "seed"
+        }
+        repeated["rows"] = tf.reshape(inputs["rows"][:, None] * count + tf.range(count), [-1])
+        once = dataclasses.replace(self, options=dataclasses.replace(self.options, n_best=1))
+        ids, scores = once(model, inputs | repeated)
+        scores, order = tf.math.top_k(tf.reshape(scores, [-1, count]), count)
+        ids = tf.reshape(ids, [tf.shape(scores)[0], count, tf.shape(ids)[2]])
+        return Result(tf.gather(ids, order, batch_dims=1), scores)
+
+
+def _real_positions(model: Any, inputs: dict[str, tf.Tensor]) -> tf.Tensor:
+    return inputs["keep"] if "keep" in inputs else inputs["source"] != model.pad_id
+
+
+def _count(flags: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(flags, tf.int32), axis=1)
+
+
+def _noise(seed: tf.Tensor, rows: tf.Tensor, length: int) -> tf.Tensor:
+    """Uniform `[sentences, length]`. A sentence's numbers depend on its row, not on its batch."""
+    return tf.map_fn(
+        lambda row: tf.random.stateless_uniform([length], [seed, row]),
+        rows,
+        fn_output_signature=tf.TensorSpec([length]),
+    )

@@ -1,0 +1,265 @@
+"""`Translator`: a tokenizer, a model and a search, from text to text."""
+
+import concurrent.futures
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer import generation, model_folder
+from keras_transformer.attention_maps import AttentionMaps, attention_maps
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.errors import InputError, TooLongError
+from keras_transformer.files import PathLike, new_folder
+from keras_transformer.runtime import usable_cores
+from keras_transformer.search_graph import Search
+from keras_transformer.text.batching import Sequences
+from keras_transformer.text.lines import clean
+from keras_transformer.text.sentences import join_sentences, split_sentences
+from keras_transformer.text.tokenizer import Tokenizer, require_list
+from keras_transformer.training.loss import score_tokens
+
+BATCH_TOKENS = 4096  # source tokens in a batch, times the beam
+
+
+class Hypothesis(NamedTuple):
+    """A translation and its score: its log-probability, with the length penalty."""
+
+    text: str
+    score: float
+
+
+class Translator:
+    """A trained `Transformer` and its `Tokenizer`.
+
+    Attributes:
+        model: The Keras model.
+        tokenizer: The tokenizer.
+        metadata: JSON values that are saved with the model, such as its origin and licence.
+    """
+
+    def __init__(
+        self, model: Any, tokenizer: Tokenizer, metadata: dict[str, Any] | None = None
+    ) -> None:
+        sizes = model.encoder.embedding.vocab_size, model.output_projection.vocab_size
+        if {*sizes} != {tokenizer.vocab_size} or model.pad_id != tokenizer.pad_id:
+            raise InputError(
+                f"The tokenizer has {tokenizer.vocab_size} ids and pad_id={tokenizer.pad_id}, but "
+                f"the model has vocabularies of {sizes[0]} and {sizes[1]} and pad_id={model.pad_id}."
+            )
+        generation.build(model)
+        self.model, self.tokenizer, self.metadata = model, tokenizer, metadata or {}
+
+    @classmethod
+    def load(cls, folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Self:
+        """Open a model folder. Import your own layer classes first, or pass them by name."""
+        return cls(*model_folder.read(folder, custom_objects))
+
+    @classmethod
+    def from_marian(cls, name_or_folder: PathLike) -> Self:
+        """Convert an OPUS-MT model, given by its Hugging Face name or as a local folder."""
+        from keras_transformer.interop.marian import load_marian
+
+        return cls(*load_marian(name_or_folder))
+
+    def save(self, folder: PathLike) -> None:
+        """Write a model folder. `folder` must be absent or empty."""
+        with new_folder(folder) as temporary:
+            model_folder.write(temporary, self.model, self.tokenizer, self.metadata)
+
+    def export(self, folder: PathLike, format: str = "savedmodel", **options: Any) -> None:
+        """Write the translator for another runtime: "savedmodel", "ctranslate2" or "litert".
+
+        A SavedModel takes decoding options, `version` and `ids_only`. The others take `quantize`,
+        and LiteRT also `max_source_length` and `max_length`.
+        """
+        from keras_transformer.interop.export import export
+
+        export(self, folder, format, **options)
+
+    def translate(
+        self,
+        texts: Sequence[str],
+        beam_size: int | None = None,
+        *,
+        prefixes: Sequence[str] | None = None,
+        split_sentences: bool = False,
+        language: str = "en",
+        first_row: int = 0,
+        **options: Any,
+    ) -> list[str]:
+        """Translate each text, in the order given. A blank text gives an empty string.
+
+        Args:
+            texts: The sentences.
+            beam_size: 4 by default, and 1 when sampling.
+            prefixes: For each text, whole words that its translation must start with.
+            split_sentences: Treat each text as a paragraph, and translate its sentences one by one.
+            language: The source language's code, for the sentence splitter's abbreviations.
+            first_row: The place of `texts[0]` in a longer stream. With a seed, a sentence's sample
+                depends on its place, so a stream gives the same text however it is cut up.
+            **options: The fields of `DecodingOptions`.
+
+        Raises:
+            TooLongError: A sentence has more tokens than the model has positions.
+        """
+        chosen = DecodingOptions.for_translation(beam_size=beam_size, **options)
+        if chosen.n_best != 1:
+            raise InputError(
+                "`translate` gives one text for each sentence. Use `translate_n_best`."
+            )
+        require_list(texts)
+        if not split_sentences:
+            rows = range(first_row, first_row + len(texts))
+            found = self._search(texts, rows, prefixes, chosen, with_scores=False)
+            return [hypotheses[0].text for hypotheses in found]
+        if prefixes is not None:
+            raise InputError("A prefix cannot be combined with sentence splitting.")
+        return self._translate_paragraphs(texts, language, first_row, chosen)
+
+    def translate_n_best(
+        self,
+        texts: Sequence[str],
+        n_best: int = 4,
+        *,
+        prefixes: Sequence[str] | None = None,
+        first_row: int = 0,
+        **options: Any,
+    ) -> list[list[Hypothesis]]:
+        """Like `translate`, with up to `n_best` scored translations of each text, best first."""
+        chosen = DecodingOptions.for_translation(n_best=n_best, **options)
+        require_list(texts)
+        rows = range(first_row, first_row + len(texts))
+        return self._search(texts, rows, prefixes, chosen, with_scores=True)
+
+    def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
+        """The natural log-probability of each target given its source, with its end token."""
+        return self.teacher_forced(sources, targets)[:, 0].tolist()
+
+    def teacher_forced(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
+        """`[pairs, 3]`: each target's log-probability, its top-ranked tokens, and all its tokens."""
+        source_ids, target_ids = self._encode(sources), self._encode(targets, target=True)
+        if len(sources) != len(targets):
+            raise InputError(f"There are {len(sources)} sources but {len(targets)} targets.")
+        totals, pad_id = np.zeros((len(sources), 3)), self.tokenizer.pad_id
+        lengths = np.maximum(source_ids.lengths, target_ids.lengths)
+        for rows in _by_length(lengths, np.arange(len(sources)), 1024):
+            batch = (ids.select(rows).padded(pad_id) for ids in (source_ids, target_ids))
+            totals[rows] = self._teacher_forced_graph(*batch)
+        return totals
+
+    def attention(self, text: str, target: str | None = None, **options: Any) -> AttentionMaps:
+        """The attention weights of `text` and `target`, which is its translation by default."""
+        if not clean(text):
+            raise InputError("There is no text to show the attention of.")
+        source_ids = self._encode([text]).ids.tolist()
+        if target is None:
+            chosen = DecodingOptions.for_translation(**options)
+            inputs = {"source": tf.constant([source_ids])}
+            inputs |= generation.sampling_inputs(chosen, tf.constant([0]))
+            found = generation.run(self.model, self.plan_search(chosen), inputs).ids.numpy()[0, 0]
+            target_ids = found[found != self.tokenizer.pad_id].tolist()
+        else:
+            target_ids = self._encode([target], target=True).ids.tolist()
+        return attention_maps(self.model, self.tokenizer, source_ids, target_ids)
+
+    def plan_search(self, options: DecodingOptions, **settings: bool) -> Search:
+        """The search that `translate` runs with these options. The exports run it too."""
+        tokens = self.tokenizer
+        return generation.plan_search(
+            self.model, options, tokens.bos_id, tokens.eos_id, [tokens.unk_id], **settings
+        )
+
+    def _encode(self, texts: Sequence[str], target: bool = False) -> Sequences:
+        require_list(texts)
+        ids = Sequences.of(self.tokenizer.encode([clean(text) for text in texts], target=target))
+        for index in np.flatnonzero(ids.lengths > self.model.max_seq_len):
+            raise TooLongError(int(index), int(ids.lengths[index]), self.model.max_seq_len)
+        return ids
+
+    def _encode_prefixes(self, prefixes: Sequence[str], count: int, limit: int) -> Sequences:
+        require_list(prefixes)
+        if len(prefixes) != count:
+            raise InputError(f"There are {count} texts but {len(prefixes)} prefixes.")
+        rows = self.tokenizer.encode([clean(prefix) for prefix in prefixes], target=True)
+        ids = Sequences.of([row[:-1] for row in rows])
+        if (longest := ids.lengths.max(initial=0)) > limit:
+            raise InputError(f"A prefix has {longest} tokens, but the output at most {limit}.")
+        return ids
+
+    def _search(
+        self,
+        texts: Sequence[str],
+        rows: Sequence[int],
+        prefixes: Sequence[str] | None,
+        options: DecodingOptions,
+        with_scores: bool,
+    ) -> list[list[Hypothesis]]:
+        sequences = {"source": self._encode(texts)}
+        if prefixes is not None:
+            limit = min(options.max_length or self.model.max_seq_len, self.model.max_seq_len)
+            sequences["prefix"] = self._encode_prefixes(prefixes, len(texts), limit)
+        search = self.plan_search(options, with_scores=with_scores or options.beam_size > 1)
+        results = [[Hypothesis("", 0.0)] for _ in range(len(texts))]
+        places = np.asarray(rows, np.int64).astype(np.int32)
+
+        def translate_batch(batch: np.ndarray) -> None:
+            inputs = {
+                n: s.select(batch).padded(self.tokenizer.pad_id) for n, s in sequences.items()
+            }
+            inputs |= generation.sampling_inputs(options, places[batch])
+            ids, scores = (x.numpy() for x in generation.run(self.model, search, inputs))
+            decoded = iter(self.tokenizer.decode(ids.reshape(-1, ids.shape[2]).tolist()))
+            for index, row in zip(batch, scores.tolist(), strict=True):
+                found = [Hypothesis(clean(next(decoded)), score) for score in row]
+                results[index] = found[:1] + [other for other in found[1:] if other.score > -np.inf]
+
+        lengths = sequences["source"].lengths
+        budget = BATCH_TOKENS // max(options.beam_size, options.n_best)
+        batches = list(_by_length(lengths, np.flatnonzero(lengths > 1), budget))
+        if len(batches) == 1:
+            translate_batch(batches[0])
+        else:  # the operations of one step are too small to keep every core busy
+            with concurrent.futures.ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+                list(pool.map(translate_batch, batches))
+        return results
+
+    def _translate_paragraphs(
+        self, texts: Sequence[str], language: str, first_row: int, options: DecodingOptions
+    ) -> list[str]:
+        paragraphs = [split_sentences(clean(text), language) for text in texts]
+        places = [(i, j) for i, sentences in enumerate(paragraphs) for j in range(len(sentences))]
+        rows = [first_row + i + j * 1_000_003 for i, j in places]
+        try:
+            found = self._search([paragraphs[i][j] for i, j in places], rows, None, options, False)
+        except TooLongError as error:
+            raise TooLongError(places[error.index][0], error.length, error.limit) from None
+        for (i, j), hypotheses in zip(places, found, strict=True):
+            paragraphs[i][j] = hypotheses[0].text
+        return [join_sentences(sentences) for sentences in paragraphs]
+
+    @functools.cached_property
+    def _teacher_forced_graph(self) -> Any:
+        def totals(source: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+            start = self.tokenizer.bos_id
+            logits = self.model(
+                (source, tf.pad(labels[:, :-1], [[0, 0], [1, 0]], constant_values=start))
+            )
+            log_probability, is_top = score_tokens(labels, logits)
+            real = tf.cast(labels != self.tokenizer.pad_id, tf.float32)
+            columns = [log_probability * real, tf.cast(is_top, tf.float32) * real, real]
+            return tf.reduce_sum(tf.stack(columns, axis=2), axis=1)
+
+        ids = tf.TensorSpec([None, None], tf.int32)
+        return tf.function(totals, input_signature=[ids, ids], autograph=False)
+
+
+def _by_length(lengths: np.ndarray, rows: np.ndarray, budget: int) -> Iterator[np.ndarray]:
+    """Cut `rows`, longest first, into batches of at most `budget` tokens with padding."""
+    rows = rows[np.argsort(-lengths[rows], kind="stable")]
+    while len(rows):
+        size = max(1, budget // lengths[rows[0]])
+        yield rows[:size]
+        rows = rows[size:]

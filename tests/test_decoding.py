@@ -1,0 +1,231 @@
+"""`generate` against searches written out in NumPy over the model's plain forward pass."""
+
+import collections
+import itertools
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import log_softmax, randomize, small_model
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_transformer as kt
+from keras_transformer.decoding.selection import top_k
+
+BOS, EOS, WORDS = 2, 3, (1, 4, 5)
+IDS = {"bos_id": BOS, "eos_id": EOS}
+SOURCE = np.array([[4, 5, 1, 4, 5, 3], [5, 3, 0, 0, 0, 0], [1, 1, 3, 0, 0, 0]])
+
+
+@pytest.fixture(scope="module")
+def model():
+    import keras
+
+    keras.utils.set_random_seed(3)
+    return small_model(vocab=6, max_seq_len=30, tie_embeddings="none", output_bias=True)
+
+
+def rows(ids):
+    return [tuple(int(token) for token in row if token) for row in np.asarray(ids)]
+
+
+def exhaustive(model, source, limit=4, alpha=1.0, keep=lambda _: True, penalty=1.0):
+    """Every possible output and its score, best first."""
+    outputs = [
+        (*words, EOS) for n in range(1, limit) for words in itertools.product(WORDS, repeat=n)
+    ]
+    outputs = list(filter(keep, outputs + list(itertools.product(WORDS, repeat=limit))))
+    target = np.array([[BOS, *output, *[0] * (limit - len(output))] for output in outputs])
+    logits = model((np.tile(source, (len(outputs), 1)), target[:, :-1])).numpy()
+    scored = []
+    for output, steps in zip(outputs, logits, strict=True):
+        for t in range(len(output)):
+            for token in set(output[:t]):
+                steps[t, token] *= penalty if steps[t, token] < 0 else 1 / penalty
+        total = log_softmax(steps)[range(len(output)), output].sum()
+        scored.append((total / len(output) ** alpha, output))
+    return sorted(scored, reverse=True)
+
+
+def no_repeats(size):
+    def keep(output):
+        grams = [output[i : i + size] for i in range(len(output) - size + 1)]
+        return len(grams) == len(set(grams))
+
+    return keep
+
+
+@pytest.mark.parametrize(
+    ("options", "reference"),
+    [
+        ({}, {}),
+        ({"length_penalty": 0.0, "use_cache": False}, {"alpha": 0.0}),
+        ({"length_penalty": 2.0}, {"alpha": 2.0}),
+        ({"min_length": 3}, {"keep": lambda output: len(output) == 4}),
+        ({"no_repeat_ngram_size": 1}, {"keep": no_repeats(1)}),
+        ({"no_repeat_ngram_size": 2}, {"keep": no_repeats(2)}),
+        ({"repetition_penalty": 1.7}, {"penalty": 1.7}),
+        ({"prefix_ids": [[5, 1]] * 3}, {"keep": lambda output: output[:2] == (5, 1)}),
+    ],
+)
+def test_a_beam_as_wide_as_all_outputs_is_exhaustive(model, options, reference):
+    ids, scores = kt.generate_n_best(
+        model, SOURCE, **IDS, beam_size=120, n_best=5, max_length=4, **options
+    )
+    for source, found, found_scores in zip(SOURCE, ids, scores, strict=True):
+        expected_scores, expected = zip(*exhaustive(model, source, **reference)[:5], strict=True)
+        assert rows(found) == list(expected)
+        np.testing.assert_allclose(found_scores, expected_scores, atol=1e-5)
+
+
+def test_n_best_with_too_few_outputs(model):
+    ids, scores = kt.generate_n_best(model, SOURCE[:1], **IDS, beam_size=9, n_best=5, max_length=1)
+    assert sorted(rows(ids[0])) == [(), (), (1,), (4,), (5,)]
+    assert np.isinf(scores[0, 3:]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"jit_compile": True}])
+def test_greedy_search_takes_the_best_token(model, options):
+    ids, scores = kt.generate(model, SOURCE, **IDS, **options)
+    for source, output, score in zip(SOURCE, rows(ids), scores, strict=True):
+        log_p = log_softmax(model((source[None], np.array([[BOS, *output[:-1]]]))))[0]
+        assert float(score) == pytest.approx(log_p[range(len(output)), output].mean(), abs=1e-5)
+        log_p[:, [0, BOS]] = log_p[0, EOS] = -np.inf
+        assert tuple(log_p.argmax(-1)) == output
+        assert output[-1] == EOS or len(output) == 2 * np.count_nonzero(source) + 10
+
+
+def test_greedy_search_obeys_ragged_prefixes_and_ngram_blocking(model):
+    prefixes = [[5, 5, 4], [0, 0, 0], [1, 0, 0]]
+    ids, _ = kt.generate(
+        model, SOURCE, **IDS, prefix_ids=prefixes, no_repeat_ngram_size=2, min_length=20
+    )
+    for output, prefix in zip(rows(ids), rows(prefixes), strict=True):
+        assert output[: len(prefix)] == prefix
+        assert no_repeats(2)(output) and output[-1] == EOS  # it ends when nothing else is left
+
+
+@pytest.mark.parametrize("beam_size", [1, 3, 9])
+@given(st.lists(st.lists(st.sampled_from(WORDS), min_size=1, max_size=9), min_size=2, max_size=12))
+def test_a_result_does_not_depend_on_its_batch(model, beam_size, sentences):
+    batch = tf.ragged.constant(sentences).to_tensor()
+    ids, scores = kt.generate(model, batch, **IDS, beam_size=beam_size)
+    for index in (0, -1):
+        alone, score = kt.generate(model, [sentences[index]], **IDS, beam_size=beam_size)
+        assert rows(alone)[0] == rows(ids)[index]
+        assert float(score[0]) == pytest.approx(float(scores[index]), abs=1e-5)
+
+
+def test_a_compiled_beam_equals_the_plain_one(model):
+    plain, compiled = (
+        kt.generate(model, SOURCE, **IDS, beam_size=3, jit_compile=x) for x in (False, True)
+    )
+    assert rows(plain.ids) == rows(compiled.ids)
+    np.testing.assert_allclose(plain.scores, compiled.scores, atol=1e-5)
+
+
+@pytest.mark.parametrize("beam_size", [1, 3])
+def test_lengths_and_one_trace(beam_size):
+    model = small_model(vocab=6, max_seq_len=20, output_bias=True)
+    model.output_projection.bias.assign([0, 0, 0, 99, 0, 0])
+    assert [
+        len(row) for row in rows(kt.generate(model, SOURCE, **IDS, beam_size=beam_size).ids)
+    ] == [2] * 3
+    model.output_projection.bias.assign([99, 0, 99, -99, 0, 0])  # the graph must see new weights
+    outputs = rows(kt.generate(model, SOURCE, **IDS, beam_size=beam_size).ids)
+    assert [len(row) for row in outputs] == [20, 14, 16]
+    assert set(itertools.chain(*outputs)) <= set(WORDS)
+
+    with kt.record_attention() as traced:  # Python runs only while a graph is traced
+        for size in range(20):
+            ids, _ = kt.generate(model, np.ones((size, 20 - size)), **IDS, beam_size=beam_size)
+            assert len(ids) == size
+    assert traced == []
+
+
+@pytest.mark.parametrize("capacity", [None, 9])
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_cache_gives_the_logits_of_the_full_pass(norm_first, capacity):
+    model, target = (
+        small_model(vocab=6, layers=2, norm_first=norm_first),
+        np.tile([2, 4, 1, 5, 5], (3, 1)),
+    )
+    encoded, cache = model.encoder(SOURCE), kt.KeyValueCache(capacity=capacity)
+    steps = [model.decode(target[:, t : t + 1], encoded, cache=cache) for t in range(5)]
+    np.testing.assert_allclose(np.concatenate(steps, 1), model((SOURCE, target)), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"temperature": 2.5}, {"top_k": 2}, {"top_p": 0.7, "temperature": 2.0}]
+)
+def test_samples_have_the_models_frequencies(model, options):
+    def distribution(start):
+        logits = model((SOURCE[:1], np.array([start])))[0, -1].numpy()
+        logits[[0, BOS] if len(start) > 1 else [0, BOS, EOS]] = -np.inf
+        p = np.exp(log_softmax(logits / options.get("temperature", 1)))
+        order = np.argsort(-p)
+        p[order[np.cumsum(p[order]) - p[order] >= options.get("top_p", 2)]] = 0
+        p[order[options.get("top_k", 6) :]] = 0
+        return p / p.sum()
+
+    def draw(seed):
+        source = np.tile(SOURCE[:1], (4000, 1))
+        return rows(
+            kt.generate(model, source, **IDS, sample=True, seed=seed, max_length=2, **options).ids
+        )
+
+    samples = draw(1)
+    assert samples == draw(1) != draw(2)
+    counts, first = collections.Counter(samples), distribution([BOS])
+    for a in WORDS:
+        for b, p in enumerate(first[a] * distribution([BOS, a])):
+            assert abs(counts[a, b] - 4000 * p) <= 4 * np.sqrt(4000 * p * (1 - p))
+
+
+@given(st.sampled_from([7, 4000, 4099]), st.integers(1, 6), st.integers(0, 99))
+def test_the_fast_top_k(size, k, seed):
+    logits = np.random.default_rng(seed).normal(size=(3, size)).astype("float32")
+    logits[0, -k:] += 10
+    values, indices = top_k(tf.constant(logits), k)
+    np.testing.assert_array_equal(indices, np.argsort(-logits)[:, :k])
+    np.testing.assert_array_equal(values, -np.sort(-logits)[:, :k])
+
+
+@pytest.mark.parametrize("beam_size", [1, 120])
+def test_a_language_model_continues_ragged_prompts(beam_size):
+    model = kt.LanguageModel(1, 16, 2, 24, 6, max_seq_len=12, tie_embeddings="none")
+    model.build()
+    prompts = [[4, EOS, 5], [1, 0, 0], [0, 0, 0]]
+    ids, scores = kt.generate(randomize(model), prompts, **IDS, beam_size=beam_size, max_length=4)
+    for prompt, output, score in zip(rows(prompts), rows(ids), scores, strict=True):
+
+        def continuing(inputs, prompt=prompt):
+            return model(np.insert(inputs[1], [1] * len(prompt), prompt, axis=1))[:, len(prompt) :]
+
+        ranking = exhaustive(continuing, SOURCE[0])
+        assert float(score) == pytest.approx({o: s for s, o in ranking}[output], abs=1e-5)
+        assert beam_size == 1 or output == ranking[0][1]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"beam_size": 0},
+        {"beam_size": 2.5},
+        {"beam_size": 2, "n_best": 3},
+        {"sample": True, "beam_size": 2},
+        {"temperature": 0.5},
+        {"top_k": 3},
+        {"sample": True, "top_p": 1.5},
+        {"sample": True, "temperature": 0},
+        {"min_length": 5, "max_length": 4},
+        {"min_length": 31},
+        {"length_penalty": float("nan")},
+        {"prefix_ids": [[4, 4]] * 3, "max_length": 1},
+        {"prefix_ids": [[4]]},
+    ],
+)
+def test_senseless_options_are_refused(model, options):
+    with pytest.raises(kt.InputError):
+        kt.generate_n_best(model, SOURCE, **IDS, **options)

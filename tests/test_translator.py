@@ -1,0 +1,132 @@
+import json
+import math
+import shutil
+
+import numpy as np
+import pytest
+import sacrebleu
+from helpers import MODEL, PHRASES, log_softmax, snapshot
+
+import keras_transformer as kt
+from keras_transformer import translator as translator_module
+
+SOURCES, TARGETS = zip(*kt.demo_pairs(40, seed=9), strict=True)
+
+
+def test_order_blanks_and_batching(translator, monkeypatch):
+    alone = [translator.translate([phrase])[0] for phrase in PHRASES[:12]]
+    assert len(set(alone)) > 6
+    monkeypatch.setattr(translator_module, "BATCH_TOKENS", 200)
+    assert translator.translate(["", *PHRASES[:12], " \t"]) == ["", *alone, ""]
+    assert translator.translate([]) == []
+    with pytest.raises(TypeError, match="list"):
+        translator.translate("A string")
+
+
+def test_greedy_text_is_the_same_with_scores_or_without(translator):
+    scored = translator.translate_n_best(PHRASES, 1, beam_size=1)
+    assert translator.translate(PHRASES, 1) == [found[0].text for found in scored]
+
+
+def test_score_is_the_log_probability(translator):
+    tokenizer = translator.tokenizer
+    for source, target, score in zip(
+        SOURCES[:3], TARGETS, translator.score(SOURCES, TARGETS), strict=False
+    ):
+        [labels] = tokenizer.encode([target])
+        logits = translator.model(
+            (np.array(tokenizer.encode([source])), np.array([[2, *labels[:-1]]]))
+        )
+        assert score == pytest.approx(
+            log_softmax(logits)[0, range(len(labels)), labels].sum(), abs=1e-4
+        )
+
+
+def test_n_best_prefixes_and_samples(translator):
+    [found] = translator.translate_n_best(PHRASES[:1], 3)
+    assert len(found) == 3 and found[0].text == translator.translate(PHRASES[:1])[0]
+    assert found[0].score > found[1].score > found[2].score
+    forced = translator.translate(PHRASES[:2], prefixes=["在伦敦，", ""])
+    assert forced[0].startswith("在伦敦，") and forced[1] == translator.translate(PHRASES[1:2])[0]
+
+    options = {"sample": True, "temperature": 2.0, "seed": 5}
+    whole = translator.translate(PHRASES, **options)
+    assert whole[20:] == translator.translate(PHRASES[20:], first_row=20, **options)
+    assert whole != translator.translate(PHRASES, **options | {"seed": None})
+    [samples] = translator.translate_n_best(PHRASES[:1], 6, **options)
+    assert len(set(samples)) > 1 and samples == sorted(samples, key=lambda sample: -sample.score)
+
+
+def test_the_length_limit(translator):
+    limit = translator.model.max_seq_len
+
+    def sentence(tokens):
+        text = " ".join(["in"] * (tokens - 1))
+        assert len(translator.tokenizer.encode([text])[0]) == tokens
+        return text
+
+    assert all(translator.translate([sentence(limit - 1), sentence(limit)]))
+    for tokens in (limit + 1, 5000):
+        with pytest.raises(
+            kt.TooLongError, match=f"Line 2: .* {tokens} tokens .* limit of {limit}"
+        ):
+            translator.translate(["Fine.", sentence(tokens)])
+
+
+def test_evaluate_agrees_with_sacrebleu(translator):
+    result = kt.evaluate(translator, SOURCES, TARGETS)
+    texts = translator.translate(SOURCES)
+    assert result["bleu"] == sacrebleu.corpus_bleu(texts, [TARGETS], tokenize="zh").score > 30
+    assert result["chrf"] == sacrebleu.corpus_chrf(texts, [TARGETS]).score
+    assert "tok:zh" in result["bleu_signature"]
+    assert "tok:13a" in kt.evaluate(translator, SOURCES, SOURCES)["bleu_signature"]
+    tokens = sum(map(len, translator.tokenizer.encode(TARGETS)))
+    assert result["perplexity"] == pytest.approx(
+        math.exp(-sum(translator.score(SOURCES, TARGETS)) / tokens)
+    )
+
+
+def test_attention_maps(translator, tmp_path):
+    maps = translator.attention(PHRASES[0])
+    assert maps.translation == translator.translate(PHRASES[:1])[0]
+    source, target = len(maps.source_tokens), len(maps.target_tokens)
+    assert maps.encoder.shape == (1, 2, source, source)
+    assert maps.decoder.shape == (1, 2, target, target) and not np.triu(maps.decoder, 1).any()
+    ids = [
+        [translator.tokenizer.vocabulary.index(t) for t in side]
+        for side in (maps.source_tokens, maps.decoder_tokens)
+    ]
+    _, weights = translator.model.decoder(
+        np.array(ids[1:]), translator.model.encoder(np.array(ids[:1]))
+    )
+    np.testing.assert_allclose(maps.cross, weights["decoder_layer1_block2"], atol=1e-6)
+
+    maps = translator.attention("$x_{$ é", target="ok")
+    assert maps.source_tokens[-3:] == ["é", "é", "</s>"]  # two bytes
+    maps.plot(tmp_path / "maps.png")
+    assert (tmp_path / "maps.png").read_bytes().startswith(b"\x89PNG")
+    with pytest.raises(kt.InputError, match="layers 1 to 1"):
+        maps.plot(tmp_path / "maps.png", layer=2)
+
+
+def test_a_saved_folder_works_elsewhere_and_overwrites_nothing(translator, tmp_path):
+    translator.save(tmp_path / "a")
+    before = snapshot(tmp_path)
+    with pytest.raises(kt.InputError, match="already exists"):
+        translator.save(tmp_path / "a")
+    assert snapshot(tmp_path) == before
+    moved = (tmp_path / "a").rename(tmp_path / "b ü")
+    assert kt.Translator.load(moved).score(SOURCES, TARGETS) == translator.score(SOURCES, TARGETS)
+
+
+@pytest.mark.parametrize("name", ["translator.json", "model.keras", "vocabulary.spm"])
+def test_a_damaged_folder_gets_one_line(refused, tmp_path, name):
+    folder = shutil.copytree(MODEL, tmp_path / "model")
+    (folder / name).write_bytes((folder / name).read_bytes()[:50])
+    assert "Cannot load the model" in refused("evaluate", folder, "--dataset", "demo")
+
+
+def test_a_later_format_is_refused(tmp_path):
+    (tmp_path / "translator.json").write_text(json.dumps({"format_version": 2}))
+    with pytest.raises(kt.InputError, match="Upgrade"):
+        kt.Translator.load(tmp_path)
