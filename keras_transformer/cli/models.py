@@ -1,0 +1,88 @@
+"""The `export`, `import-marian` and `attention` commands."""
+
+from typing import Any
+
+import click
+
+from keras_transformer.cli import options as shared
+from keras_transformer.cli import streams
+from keras_transformer.cli.startup import quiet, start_tensorflow
+from keras_transformer.cli.translating import load_translator
+from keras_transformer.files import require_vacant
+
+
+@click.command()
+@click.argument("model")
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--format",
+    type=click.Choice(["savedmodel", "ctranslate2", "litert"]),
+    default="savedmodel",
+    show_default=True,
+)
+@click.option("--quantize", type=click.Choice(["int8"]), help="For CTranslate2 and LiteRT.")
+@click.option("--version", type=int, help="Write DIR/VERSION, as TensorFlow Serving expects.")
+@click.option(
+    "--ids-only", is_flag=True, default=None, help="A SavedModel with no tokenizer in it."
+)
+@click.option("--max-source-length", type=int, help="LiteRT's input length.  [default: 64]")
+@shared.decoding
+@click.option("--n-best", type=int, help="Results for each text.")
+@shared.code
+def export(model: str, folder: str, code: tuple[str, ...], **options: Any) -> None:
+    """Write MODEL to DIR for another runtime. Decoding flags are built into a SavedModel."""
+    translator = load_translator(model, code)
+    if options["format"] == "litert":
+        with quiet():  # the converter is talkative
+            translator.export(folder, **shared.given(options))
+    else:
+        translator.export(folder, **shared.given(options))
+    click.echo(f"Exported to {folder}.", err=True)
+
+
+@click.command("import-marian")
+@click.argument("name", metavar="NAME_OR_DIR")
+@click.argument("folder", metavar="DIR")
+def import_marian(name: str, folder: str) -> None:
+    """Convert an OPUS-MT model, from Hugging Face or a local folder, into the model folder DIR."""
+    require_vacant(folder)
+    start_tensorflow("decoding")
+    from keras_transformer.translator import Translator
+
+    translator = Translator.from_marian(name)
+    translator.save(folder)
+    licence = translator.metadata["license"] or "not stated"
+    click.echo(f"Imported {name} (licence: {licence}) into {folder}.", err=True)
+
+
+@click.command()
+@click.argument("model")
+@click.argument("text")
+@click.option("--output", required=True, metavar="FILE.png", help="Also .svg or .pdf.")
+@click.option("--target", metavar="TEXT", help="Show this translation instead of the model's.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    type=click.Choice(["encoder", "decoder", "cross"]),
+    default=["encoder", "decoder", "cross"],
+    help="May be repeated.  [default: all three]",
+)
+@click.option("--layer", type=int, default=-1, help="A layer from 1.  [default: the last]")
+@click.option("--all-layers", is_flag=True, help="Draw every layer.")
+@shared.code
+def attention(
+    model: str,
+    text: str,
+    output: str,
+    target: str | None,
+    kinds: tuple[str, ...],
+    layer: int,
+    all_layers: bool,
+    code: tuple[str, ...],
+) -> None:
+    """Translate TEXT with MODEL, and draw each head's attention as a heat map."""
+    streams.check_output(output)
+    maps = load_translator(model, code).attention(text, target)
+    maps.plot(output, kinds, None if all_layers else layer)
+    click.echo(maps.translation)

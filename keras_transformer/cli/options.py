@@ -1,0 +1,97 @@
+"""Groups of flags that several commands share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from keras_transformer.errors import InputError
+from keras_transformer.text.pairs import FORMATS, Pairs, read_pairs, read_parallel
+
+Decorator = Callable[[Any], Any]
+
+
+def group(*decorators: Decorator) -> Decorator:
+    """One decorator that adds all of these, in the order in which `--help` is to list them."""
+
+    def decorate(function: Any) -> Any:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The flags that the user gave. The others keep the library's defaults."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+code = click.option(
+    "--code", multiple=True, metavar="FILE.py", help="Run this file first, for your layer classes."
+)
+encoding = click.option("--encoding", default="utf-8", help="Of the input files.  [default: utf-8]")
+
+corpus = group(
+    click.option("--source", metavar="FILE", help="Source sentences, one a line; may be .gz."),
+    click.option("--target", metavar="FILE", help="Their translations, line by line."),
+    click.option("--pairs", metavar="FILE", help="Both sides in one TSV, CSV or JSON Lines file."),
+    click.option(
+        "--dataset", metavar="NAME", help="demo (generated), multi30k:en-de or tfds:NAME."
+    ),
+    click.option(
+        "--columns", metavar="A,B", help="The sides of --pairs, by name or number from 1."
+    ),
+    click.option("--header/--no-header", default=None, help="Whether --pairs has a header row."),
+    click.option("--pairs-format", type=click.Choice(FORMATS), help="If the content is ambiguous."),
+    encoding,
+)
+
+decoding = group(
+    click.option("--beam-size", type=int, help="1 is greedy search.  [default: 4]"),
+    click.option("--length-penalty", type=float, help="Higher favours longer text.  [default: 1]"),
+    click.option("--min-length", type=int, help="The fewest tokens to produce."),
+    click.option("--max-length", type=int, help="The most tokens to produce."),
+    click.option("--sample", is_flag=True, default=None, help="Draw tokens instead of searching."),
+    click.option("--temperature", type=float, help="Divides the logits before a draw."),
+    click.option("--top-k", type=int, help="Draw among this many tokens."),
+    click.option("--top-p", type=float, help="Draw among the tokens with this much probability."),
+    click.option("--seed", type=int, help="Makes the draws repeatable."),
+    click.option("--repetition-penalty", type=float, help="Above 1, discourages repeats."),
+    click.option("--no-repeat-ngram-size", type=int, help="No run this long may occur twice."),
+    click.option("--cache/--no-cache", "use_cache", default=None, help="The key/value cache."),
+)
+
+
+class CorpusFlags:
+    """The flags of the group `corpus`, taken out of `options`."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.source, self.target, self.pairs, self.dataset, self.encoding = (
+            options.pop(name) for name in ("source", "target", "pairs", "dataset", "encoding")
+        )
+        self.layout = {
+            "columns": options.pop("columns"),
+            "header": options.pop("header"),
+            "format": options.pop("pairs_format"),
+        }
+        if self.dataset and (self.source or self.target or self.pairs):
+            raise InputError("Give --dataset or files, not both.")
+        if given(self.layout) and not (self.pairs or options.get("valid_pairs")):
+            raise InputError("--columns, --header and --pairs-format describe a --pairs file.")
+
+    def files(self) -> Pairs | None:
+        """The pairs in the files that these flags name, if any."""
+        return self.open(self.source, self.target, self.pairs, "--")
+
+    def open(
+        self, source: str | None, target: str | None, pairs: str | None, prefix: str
+    ) -> Pairs | None:
+        """The pairs in other files of the same layout, whose flags start with `prefix`."""
+        if (source is None) != (target is None) or None not in (source, pairs):
+            raise InputError(f"Give {prefix}source and {prefix}target, or {prefix}pairs alone.")
+        if pairs is not None:
+            return read_pairs(pairs, encoding=self.encoding, **self.layout)
+        if source is None or target is None:
+            return None
+        return read_parallel(source, target, encoding=self.encoding)

@@ -1,0 +1,103 @@
+"""Reading lines as they arrive, and writing results without losing any."""
+
+import contextlib
+import gzip
+import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from keras_transformer.errors import InputError
+from keras_transformer.files import replacing_file
+
+_LINES_IN_A_CHUNK = 4096
+_CHARACTERS_IN_A_CHUNK = 1_000_000
+
+
+def chunks_as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:
+    """Group `lines` without waiting for more: a file gives big chunks, a typist one line each.
+
+    An error in reading is raised after the lines before it have been yielded.
+    """
+    waiting: queue.Queue[str | Exception | None] = queue.Queue(64)
+
+    def read() -> None:
+        try:
+            for line in lines:
+                waiting.put(line)
+            waiting.put(None)
+        except Exception as error:
+            waiting.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    chunk: list[str] = []
+    characters = 0
+    while True:
+        try:
+            item = waiting.get(timeout=0.02 if chunk else None)
+        except queue.Empty:
+            yield chunk
+            chunk, characters = [], 0
+            continue
+        if not isinstance(item, str):
+            break
+        chunk.append(item)
+        characters += len(item)
+        if len(chunk) == _LINES_IN_A_CHUNK or characters > _CHARACTERS_IN_A_CHUNK:
+            yield chunk
+            chunk, characters = [], 0
+    if chunk:
+        yield chunk
+    if item is not None:
+        raise item
+
+
+def check_output(output: str | None, *inputs: str | None) -> None:
+    """Refuse, before any work, an `output` that cannot be written or that is one of the `inputs`."""
+    if output is None:
+        return
+    path = Path(output)
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"Cannot write {output}: it must be a file in an existing folder.")
+    if path.is_file() and any(
+        other and Path(other).exists() and path.samefile(other) for other in inputs
+    ):
+        raise InputError(f"{output} is also an input. Choose another --output.")
+
+
+@contextlib.contextmanager
+def open_output(output: str | None) -> Iterator[IO[str]]:
+    """Open `output` (None: standard output) as UTF-8.
+
+    An existing file is replaced only by a complete result. A partial one is kept beside it.
+    """
+    if output is None:
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(encoding="utf-8")
+        yield sys.stdout
+        return
+    path = Path(output)
+    if not path.is_file() or not path.stat().st_size:
+        with _open(path, path) as file:
+            yield file
+        return
+    path = path.resolve()
+    with replacing_file(path) as temporary:
+        try:
+            with _open(temporary, path) as file:
+                yield file
+        except BaseException:
+            if temporary.exists() and temporary.stat().st_size:
+                kept = path.with_name(f"partial-{os.getpid()}-{path.name}")
+                temporary.rename(kept)
+                print(f"{output} is unchanged; the lines so far are in {kept}.", file=sys.stderr)
+            raise
+
+
+def _open(path: Path, name: Path) -> IO[str]:
+    if name.suffix == ".gz":
+        return gzip.open(path, "wt", encoding="utf-8", newline="\n")
+    return open(path, "w", encoding="utf-8", newline="\n")

@@ -1,0 +1,175 @@
+"""The `translate`, `evaluate` and `score` commands."""
+
+import itertools
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import click
+from tqdm import tqdm
+
+from keras_transformer.cli import options as shared
+from keras_transformer.cli import streams
+from keras_transformer.cli.startup import start_tensorflow
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.errors import InputError, TooLongError
+from keras_transformer.text.lines import display_name, read_lines
+from keras_transformer.text.pairs import Pairs
+
+
+def load_translator(model: str, code: tuple[str, ...]) -> Any:
+    """Start TensorFlow for decoding, and open the model folder."""
+    start_tensorflow("decoding", code)
+    from keras_transformer.translator import Translator
+
+    return Translator.load(model)
+
+
+@click.command()
+@click.argument("model")
+@click.option("--input", "path", metavar="FILE", help="One sentence a line.  [default: stdin]")
+@click.option("--output", metavar="FILE", help="One line for each line read.  [default: stdout]")
+@shared.encoding
+@shared.decoding
+@click.option("--n-best", type=int, help="Print this many results: line number, score and text.")
+@click.option("--prefix", metavar="TEXT", help="Words that each translation must start with.")
+@click.option("--split-sentences", is_flag=True, help="Translate paragraphs sentence by sentence.")
+@click.option("--language", default="en", show_default=True, help="Of the input, for the splitter.")
+@click.option("--xla", "jit_compile", is_flag=True, default=None, help="Compile for low latency.")
+@shared.code
+def translate(
+    model: str,
+    path: str | None,
+    output: str | None,
+    encoding: str,
+    prefix: str | None,
+    split_sentences: bool,
+    language: str,
+    code: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Translate lines of text with the model folder MODEL."""
+    options = shared.given(options)
+    DecodingOptions.for_translation(**options)
+    if split_sentences and (prefix is not None or "n_best" in options):
+        raise InputError("--split-sentences cannot be combined with --prefix or --n-best.")
+    path, output = (None if name == "-" else name for name in (path, output))
+    streams.check_output(output, path)
+    lines = read_lines(path, encoding)
+    if path is not None:  # report a missing file before TensorFlow starts
+        lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
+    translator = load_translator(model, code)
+
+    def results(chunk: list[str], done: int) -> Iterator[str]:
+        extra = {"prefixes": None if prefix is None else [prefix] * len(chunk), "first_row": done}
+        if "n_best" not in options:
+            yield from translator.translate(
+                chunk, split_sentences=split_sentences, language=language, **extra, **options
+            )
+            return
+        found = translator.translate_n_best(chunk, **extra, **options)
+        for number, hypotheses in enumerate(found, start=done + 1):
+            yield from (f"{number}\t{score:.4f}\t{text}" for text, score in hypotheses)
+
+    in_view = (output is None and sys.stdout.isatty()) or (path is None and os.isatty(0))
+    total = None if in_view else _count_lines(path, encoding)
+    with (
+        streams.open_output(output) as file,
+        tqdm(total=total, unit=" lines", delay=2, disable=in_view) as bar,
+    ):
+        done = 0
+        for chunk in streams.chunks_as_they_come(lines):
+            try:
+                file.writelines(f"{line}\n" for line in results(chunk, done))
+            except TooLongError as error:
+                file.writelines(f"{line}\n" for line in results(chunk[: error.index], done))
+                place = f"{display_name(path)}, line {done + error.index + 1}"
+                raise InputError(error.at(place)) from None
+            finally:
+                file.flush()
+            done += len(chunk)
+            bar.update(len(chunk))
+
+
+def _count_lines(path: str | None, encoding: str) -> int | None:
+    """The length of the progress bar. A fault in the file is reported when its line is reached."""
+    try:
+        return sum(1 for _ in read_lines(path, encoding)) if path and os.path.isfile(path) else None
+    except InputError:
+        return None
+
+
+def _test_pairs(options: dict[str, Any]) -> Pairs:
+    corpus = shared.CorpusFlags(options)
+    pairs = corpus.files()
+    if pairs is not None:
+        return pairs
+    if corpus.dataset is None:
+        raise InputError("Give --source and --target, --pairs or --dataset.")
+    start_tensorflow("decoding")
+    from keras_transformer.text.datasets import load_dataset
+
+    if (test := load_dataset(corpus.dataset).test) is None:
+        raise InputError(f"{corpus.dataset} has no test split.")
+    return test
+
+
+@click.command()
+@click.argument("model")
+@shared.corpus
+@shared.decoding
+@click.option(
+    "--tokenize",
+    type=click.Choice(["13a", "zh", "char", "intl", "none"]),
+    help="sacreBLEU's tokeniser.  [default: by the references' script]",
+)
+@click.option("--lowercase", is_flag=True, help="Ignore case in BLEU.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@shared.code
+def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -> None:
+    """Score MODEL against reference translations. A --dataset is scored on its test split."""
+    pairs = _test_pairs(options)
+    numbered = list(enumerate(pairs, start=1))
+    usable = [(number, *pair) for number, pair in numbered if all(pair)]
+    if not usable:
+        raise InputError(f"{pairs.name}: no pair has text on both sides.")
+    if blank := len(numbered) - len(usable):
+        click.echo(f"Pairs left out for a blank side: {blank}.", err=True)
+    translator = load_translator(model, code)
+    from keras_transformer import evaluation
+
+    numbers, sources, targets = zip(*usable, strict=True)
+    try:
+        result = evaluation.evaluate(translator, sources, targets, **shared.given(options))
+    except TooLongError as error:
+        raise InputError(error.at(f"{pairs.name}, line {numbers[error.index]}")) from None
+    del result["translations"]
+    if as_json:
+        return click.echo(json.dumps(result))
+    click.echo(
+        f"{result['sentences']:,} sentences of {pairs.name}\n"
+        f"Fed its own words:  BLEU {result['bleu']:.2f}, chrF {result['chrf']:.2f}\n"
+        f"Fed the true words: accuracy {result['accuracy']:.1%}, "
+        f"perplexity {result['perplexity']:.2f}\n"
+        f"BLEU signature: {result['bleu_signature']}\nchrF signature: {result['chrf_signature']}"
+    )
+
+
+@click.command()
+@click.argument("model")
+@shared.corpus
+@shared.code
+def score(model: str, code: tuple[str, ...], **options: Any) -> None:
+    """Print the log-probability that MODEL gives each target, one a line."""
+    pairs = _test_pairs(options)
+    sum(1 for _ in pairs)  # refuse a faulty file before printing anything
+    translator, stream, done = load_translator(model, code), iter(pairs), 0
+    while chunk := list(itertools.islice(stream, 4096)):
+        try:
+            scores = translator.score(*zip(*chunk, strict=True))
+        except TooLongError as error:
+            raise InputError(error.at(f"{pairs.name}, line {done + error.index + 1}")) from None
+        click.echo("\n".join(f"{value:.4f}" for value in scores))
+        done += len(chunk)

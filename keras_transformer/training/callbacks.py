@@ -1,0 +1,142 @@
+"""The Keras callback that steers a run: its clock, rate, validations, checkpoints and end."""
+
+import collections
+import contextlib
+import copy
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from keras_transformer.errors import Interrupted
+from keras_transformer.training.budget import Budget, RunState
+from keras_transformer.training.checkpoints import Checkpoints, diverged
+from keras_transformer.training.distribution import Devices
+from keras_transformer.training.presets import RunOptions
+from keras_transformer.training.reporting import Reporter, say
+from keras_transformer.training.validation import Validator
+
+_VALIDATIONS_IN_A_RUN = 5
+_STEPS_IN_A_LOG_ROW = 50
+
+
+class Steering(keras.callbacks.Callback):
+    """Runs on every worker, with one clock, so that all decide alike.
+
+    Only the chief has a `validator` and a `reporter`, and only it writes.
+    """
+
+    def __init__(
+        self,
+        state: RunState,
+        budget: Budget,
+        options: RunOptions,
+        devices: Devices,
+        checkpoints: Checkpoints,
+        validator: Validator | None,
+        reporter: Reporter | None,
+    ) -> None:
+        super().__init__()
+        self.state, self.budget, self.options, self.devices = state, budget, options, devices
+        self.checkpoints, self.validator, self.reporter = checkpoints, validator, reporter
+        self.batch_tokens: collections.deque[int] = collections.deque()  # of the coming batches
+        self._signal = 0
+        self._clock_zero: float | None = None
+        self._saved_seconds = state.seconds
+
+    @property
+    def out_of_patience(self) -> bool:
+        """Whether early stopping has ended the run."""
+        return self.state.validations_since_best >= (self.options.patience or math.inf)
+
+    @contextlib.contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Turn Ctrl-C and SIGTERM into a checkpoint after the current step. A second one is final."""
+
+        def note(number: int, _: Any) -> None:
+            self._signal = number
+            signal.signal(number, previous[number])
+
+        main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
+        previous: dict[int, Any] = {n: signal.signal(n, note) or signal.SIG_DFL for n in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._rate = self.budget.learning_rate(self.state)
+        self.model.optimizer.learning_rate = self._rate
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        state, options = self.state, self.options
+        row = {name: float(value) for name, value in logs.items()} | {"learning_rate": self._rate}
+        state.step += 1
+        if not math.isfinite(row["loss"]):
+            raise diverged(state.step)
+        tokens = self.batch_tokens.popleft()
+        if self._clock_zero is None:  # the first step traces the graph, which is start-up
+            self._clock_zero, tokens = time.monotonic() - state.seconds, 0
+        state.tokens += tokens
+        state.seconds, stop_signal = self.devices.highest(
+            time.monotonic() - self._clock_zero, self._signal
+        )
+
+        progress = self.budget.progress(state)
+        fifth, last_fifth = (
+            int(p * _VALIDATIONS_IN_A_RUN) for p in (progress, state.validated_progress)
+        )
+        validates = progress == 1 or fifth > last_fifth or state.step % options.validate_steps == 0
+        if self.reporter is not None:
+            self.reporter.show(progress, row["loss"])
+        if validates:
+            row |= self.validate()
+        if validates or state.step % _STEPS_IN_A_LOG_ROW == 0:
+            self.model.reset_metrics()
+            if self.reporter is not None:
+                self.reporter.log(row)
+        if options.checkpoint_steps:
+            saves = state.step % options.checkpoint_steps == 0
+        else:
+            saves = state.seconds - self._saved_seconds >= 60 * options.checkpoint_minutes
+        if saves or validates or stop_signal:
+            self.save()
+        if progress == 1 or self.out_of_patience:
+            self.model.stop_training = True
+        elif stop_signal:
+            raise Interrupted(int(stop_signal), state.step)
+
+    def validate(self) -> dict[str, float]:
+        """Score the current weights on the chief, and tell the others if they improved."""
+        state, scores = self.state, {}
+        state.validated_progress = self.budget.progress(state)
+        if self.validator is not None:
+            scores = self.validator.validate(self.model.get_weights(), state, f"Step {state.step}")
+        count = state.validations_since_best if self.validator is not None else 0
+        state.validations_since_best = int(self.devices.highest(count)[0])
+        return scores
+
+    def save(self) -> None:
+        """Write a checkpoint, on the chief."""
+        self._saved_seconds = self.state.seconds
+        if self.devices.is_chief:
+            self.checkpoints.save(self.model, self.state)
+
+    def finish(self) -> None:
+        """Try the mean of the last checkpoints, and mark the run as complete."""
+        if self.validator is not None:
+            if self.out_of_patience:
+                say(f"Stopped early: no gain in {self.options.patience} validations.")
+            count = min(len(self.checkpoints.paths()), self.checkpoints.keep)
+            if count > 1:
+                mean = self.checkpoints.average(len(self.model.weights))
+                # On a copy of the state: the mean is no step of the run.
+                self.validator.validate(mean, copy.copy(self.state), f"Mean of {count} checkpoints")
+        self.state.finished = True
+        self.save()

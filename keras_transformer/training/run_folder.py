@@ -1,0 +1,96 @@
+"""The output of a run: a model folder, with what it takes to resume in `training/`."""
+
+import contextlib
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from keras_transformer.errors import InputError
+from keras_transformer.files import UNFINISHED, replacing_file
+from keras_transformer.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+_LOCK = "keras-transformer.lock"
+
+
+class RunFolder:
+    """The folder `path`, which is new, empty, or the output of an earlier start of the same run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.training = path, path / "training"
+        self._record = self.training / "run.json"
+
+    @property
+    def started(self) -> bool:
+        """Whether a run has got far enough here to be resumed."""
+        return any(self.training.glob("checkpoint-*.npz")) or (
+            self._record.exists() and (self.path / "model.keras").exists()
+        )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system frees the lock even if this process is killed."""
+        existed = self.path.exists()
+        if existed and not self._is_ours():
+            raise InputError(
+                f"{self.path} holds something other than a training run. Choose a new or empty "
+                "folder for --output."
+            )
+        self.training.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.training / _LOCK).acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is training in {self.path}. Wait for it, or choose another --output."
+            ) from None
+        with lock:
+            for folder in (self.path, self.training):
+                for leftover in filter(Path.is_file, folder.glob(f"{UNFINISHED}*")):
+                    leftover.unlink()
+            try:
+                yield
+            finally:
+                if not self._record.exists():  # bad input leaves nothing behind
+                    shutil.rmtree(self.training, ignore_errors=True)
+                    if not existed:
+                        self.path.rmdir()
+
+    def _is_ours(self) -> bool:
+        if not self.path.is_dir():
+            return False
+        names = {entry.name for entry in self.path.iterdir()}
+        if self._record.is_file():
+            return b'"keras_transformer_run"' in self._record.read_bytes()
+        if names == {"training"} and self.training.is_dir():  # killed while it read the corpus
+            inside = {entry.name for entry in self.training.iterdir()}
+            return not inside or _LOCK in inside
+        return not names
+
+    def begin(self, identity: dict[str, Any], tokenizer: Tokenizer) -> None:
+        """Record what makes this run the run it is."""
+        tokenizer.save(self.training)
+        with replacing_file(self._record) as path:
+            record = {"keras_transformer_run": FORMAT_VERSION, "identity": identity}
+            path.write_text(json.dumps(record, indent=2) + "\n")
+
+    def check(self, identity: dict[str, Any]) -> None:
+        """Refuse to resume with anything changed that `begin` recorded."""
+        record = json.loads(self._record.read_bytes())
+        if record["keras_transformer_run"] > FORMAT_VERSION:
+            raise InputError(
+                f"A later release started the run in {self.path}. Upgrade to resume it."
+            )
+        changes = [
+            f"{name} has changed" if name.startswith("the ") else f"{name} was {old}, not {new}"
+            for name, old in record["identity"].items()
+            if old != (new := identity.get(name))
+        ]
+        if changes:
+            raise InputError(
+                f"Cannot resume the run in {self.path}: {'; '.join(changes)}. Undo that, or choose "
+                "another --output (with --init to start from this model)."
+            )
