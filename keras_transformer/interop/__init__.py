@@ -1,0 +1,1 @@
+"""Models from other tools, and for other runtimes."""

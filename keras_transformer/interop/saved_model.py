@@ -1,0 +1,129 @@
+"""A SavedModel with the tokenizer and the search inside."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from keras_transformer import generation
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.decoding.problem import Result
+from keras_transformer.errors import InputError
+from keras_transformer.files import new_folder
+from keras_transformer.interop.export import write_tokenizer
+from keras_transformer.translator import BATCH_TOKENS, Translator
+
+
+def write(
+    translator: Translator,
+    folder: Path,
+    version: int | None = None,
+    ids_only: bool = False,
+    **decoding: Any,
+) -> None:
+    """Export to `folder`, or to `folder/version`."""
+    options = DecodingOptions.for_translation(**decoding)
+    if version is not None:
+        if version < 0:
+            raise InputError(f"A version is 0 or more, not {version}.")
+        if folder.is_dir() and not all(p.name.isdigit() for p in folder.glob("[!.]*")):
+            raise InputError(f"{folder} holds more than numbered versions. Choose another place.")
+        folder /= str(version)
+    with new_folder(folder) as temporary:
+        module = (IdsToIds if ids_only else TextToText)(translator, options)
+        tf.saved_model.save(
+            module,
+            str(temporary),
+            signatures=module.__call__.get_concrete_function(),
+            options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+        )
+        if ids_only:
+            (temporary / "assets.extra").mkdir()
+            write_tokenizer(translator.tokenizer, temporary / "assets.extra")
+
+
+class _Served(tf.Module):
+    """Tracks the model's variables and not the model, which would bring its optimiser along."""
+
+    def __init__(self, translator: Translator, options: DecodingOptions) -> None:
+        super().__init__()
+        self.model_variables = [variable.value for variable in translator.model.variables]
+        self.translator, self.options = translator, options  # plain objects, and so not saved
+        self.search = translator.plan_search(options)
+
+    def find(self, ids: tf.RaggedTensor) -> Result:
+        """Search in batches of like length. A row with only an end token gives only padding."""
+        model, options = self.translator.model, self.options
+        lengths = tf.cast(ids.row_lengths(), tf.int32)
+        with tf.control_dependencies([_refuse_long_rows(lengths, model.max_seq_len)]):
+            order = tf.argsort(lengths, direction="DESCENDING", stable=True)
+        count = tf.reduce_sum(tf.cast(lengths > 1, tf.int32))
+        budget = BATCH_TOKENS // max(options.beam_size, options.n_best)
+
+        def translate_batch(start: tf.Tensor, result: Result) -> tuple[tf.Tensor, Result]:
+            stop = tf.minimum(count, start + tf.maximum(1, budget // lengths[order[start]]))
+            rows = order[start:stop]
+            inputs = {"source": tf.gather(ids, rows).to_tensor(model.pad_id)}
+            found, scores = self.search(model, inputs | generation.sampling_inputs(options, rows))
+            missing = model.max_seq_len - tf.shape(found)[2]
+            found = tf.pad(found, [[0, 0], [0, 0], [0, missing]], constant_values=model.pad_id)
+            parts = zip(result, (found, scores), strict=True)
+            return stop, Result(
+                *(tf.tensor_scatter_nd_update(r, rows[:, None], x) for r, x in parts)
+            )
+
+        shape = [tf.size(lengths), options.n_best]
+        blank = Result(tf.fill([*shape, model.max_seq_len], model.pad_id), tf.zeros(shape))
+        _, (found, scores) = tf.while_loop(
+            lambda start, _: start < count, translate_batch, (0, blank), parallel_iterations=1
+        )
+        width = tf.reduce_sum(tf.cast(tf.reduce_any(found != model.pad_id, [0, 1]), tf.int32))
+        found = found[:, :, :width]
+        return Result(found, scores) if options.n_best > 1 else Result(found[:, 0], scores[:, 0])
+
+
+class TextToText(_Served):
+    """`text` (strings) -> `translation` and `score`."""
+
+    def __init__(self, translator: Translator, options: DecodingOptions) -> None:
+        super().__init__(translator, options)
+        self.tokenizer = translator.tokenizer.in_graph()
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")], autograph=False)
+    def __call__(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
+        ids, scores = self.find(self.tokenizer.encode(_clean(text)))
+        rows = tf.reshape(ids, [tf.size(scores), tf.shape(ids)[-1]])
+        rows = tf.ragged.boolean_mask(rows, rows != self.translator.model.pad_id)
+        translation = tf.reshape(_clean(self.tokenizer.decode(rows)), tf.shape(scores))
+        return {"translation": translation, "score": scores}
+
+
+class IdsToIds(_Served):
+    """`source_ids` (int32, padded, with or without the end token) -> `ids` and `score`."""
+
+    @tf.function(
+        input_signature=[tf.TensorSpec([None, None], tf.int32, "source_ids")], autograph=False
+    )
+    def __call__(self, source_ids: tf.Tensor) -> dict[str, tf.Tensor]:
+        tokens = self.translator.tokenizer
+        real = (source_ids != tokens.pad_id) & (source_ids != tokens.eos_id)
+        ends = tf.fill([tf.shape(source_ids)[0], 1], tokens.eos_id)
+        ids, scores = self.find(tf.concat([tf.ragged.boolean_mask(source_ids, real), ends], axis=1))
+        return {"ids": ids, "score": scores}
+
+
+def _refuse_long_rows(lengths: tf.Tensor, limit: int) -> Any:
+    padded = tf.pad(lengths, [[0, 1]])  # there may be no rows
+    index = tf.argmax(padded)
+    message = tf.strings.format(
+        f"The sentence at index {{}} has {{}} tokens, over the limit of {limit}.",
+        (index, padded[index]),
+    )
+    return tf.debugging.Assert(padded[index] <= limit, [message])
+
+
+def _clean(text: tf.Tensor) -> tf.Tensor:
+    """`text.lines.clean`, in the graph."""
+    text = tf.strings.regex_replace(text, r"\r\n|[\n\r\v\f\x1c-\x1e\x{85}\x{2028}\x{2029}]", " ")
+    text = tf.strings.regex_replace(text, r"\x{feff}", "")
+    return tf.strings.regex_replace(text, r"^[\pZ\t\x1f]+|[\pZ\t\x1f]+$", "")

@@ -1,0 +1,86 @@
+import concurrent.futures
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_text  # noqa: F401
+from helpers import MODEL, PHRASES, ROOT, python, snapshot
+
+import keras_transformer as kt
+from keras_transformer.interop import saved_model
+from keras_transformer.text.lines import clean
+
+
+def texts(result):
+    return np.char.decode(result["translation"].numpy().astype(bytes), "utf-8").tolist()
+
+
+def test_an_export_stands_alone(tmp_path):
+    live = kt.Translator.load(shutil.copytree(MODEL, tmp_path / "run"))
+    assert live.model.decoder.dropout.rate == 0.1
+    live.model.compile("adam", kt.SmoothedCrossentropy())
+    live.model.optimizer.build(live.model.trainable_weights)
+    live.export(tmp_path / "export")
+    shutil.rmtree(tmp_path / "run")
+    moved = (tmp_path / "export").rename(tmp_path / "moved")
+
+    output = python(ROOT / "examples" / "call_saved_model.py", moved, *PHRASES, " ")
+    assert output.splitlines() == live.translate([*PHRASES, " "]) and "<" not in output
+    stored = sum(
+        np.prod(shape) for _, shape in tf.train.list_variables(str(moved / "variables/variables"))
+    )
+    assert stored < 1.01 * live.model.count_params()
+
+
+def test_a_numbered_export_serves_any_request(translator, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(saved_model, "BATCH_TOKENS", 300)
+    (tmp_path / "1").mkdir()
+    assert cli("export", MODEL, tmp_path, "--version=2", "--n-best=2", "--max-length=9")[0] == 0
+    loaded = tf.saved_model.load(str(tmp_path / "2"))
+
+    def serve(batch):
+        return loaded.signatures["serving_default"](text=tf.constant(batch, tf.string))
+
+    messy = [f"\ufeff {phrase.replace(' ', chr(0x2028))}\u3000\r\n" for phrase in PHRASES]
+    expected = translator.translate_n_best(PHRASES, 2, max_length=9)
+    assert texts(serve(messy)) == [[text for text, _ in row] for row in expected]
+    np.testing.assert_allclose(
+        serve(messy)["score"], [[s for _, s in row] for row in expected], atol=1e-4
+    )
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        answers = pool.map(lambda phrase: texts(serve([phrase]))[0], PHRASES)
+        assert list(answers) == texts(serve(PHRASES))
+    assert texts(serve([])) == [] and texts(serve([""])) == [["", ""]]
+    with pytest.raises(
+        tf.errors.InvalidArgumentError, match="index 1 has 501 tokens, over the limit"
+    ):
+        serve(["Fine.", "in " * 500])
+
+
+def test_ids_only_needs_no_text_operators(translator, tmp_path):
+    options = {"sample": True, "seed": 3, "temperature": 1.5}
+    translator.export(tmp_path, ids_only=True, **options)
+    assert b"Sentencepiece" not in (tmp_path / "saved_model.pb").read_bytes()
+    source = keras.utils.pad_sequences(translator.tokenizer.encode(PHRASES), padding="post")
+    ids = tf.saved_model.load(str(tmp_path))(source)["ids"].numpy()
+    decoded = [clean(text) for text in translator.tokenizer.decode(ids)]
+    assert decoded == translator.translate(PHRASES, **options)
+    tokens = json.loads((tmp_path / "assets.extra" / "tokens.json").read_text())
+    assert tokens["pieces"] == translator.tokenizer.vocabulary
+
+
+def test_a_failed_export_leaves_nothing(translator, tmp_path, monkeypatch):
+    def fail(_, folder, **__):
+        (tmp_path / folder / "half").touch()
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(tf.saved_model, "save", fail)
+    monkeypatch.setattr(
+        saved_model._Served, "find", lambda *_: (tf.ones([1, 1], tf.int32), tf.ones([1]))
+    )
+    with pytest.raises(OSError, match="No space"):
+        translator.export(tmp_path / "export")
+    assert not snapshot(tmp_path) and not list(tmp_path.iterdir())
