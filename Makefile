@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+KT := $(BIN)/keras-transformer
+DEMO := demo-output
+
+.PHONY: demo test test-peers lint docs bench
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: setup.cfg pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	touch $@
+
+.venv/installed-peers: .venv/installed
+	$(BIN)/python -m pip install --quiet -e ".[dev,peers,ctranslate2,litert,marian,tensorboard]"
+	touch $@
+
+demo: .venv/installed
+	rm -rf $(DEMO)/model $(DEMO)/saved_model
+	$(KT) train --dataset demo --output $(DEMO)/model
+	@printf '%s\n' "Anna will drink tea in Paris at half past three in the afternoon on Friday." \
+		"We bought six tickets for two hundred euros." "March 14, 2027" | tee $(DEMO)/phrases.txt
+	$(KT) translate $(DEMO)/model --input $(DEMO)/phrases.txt
+	$(KT) evaluate $(DEMO)/model --dataset demo
+	$(KT) export $(DEMO)/model $(DEMO)/saved_model
+	TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python examples/call_saved_model.py \
+		$(DEMO)/saved_model "Will Tom play football in the park on Sunday?"
+
+test: .venv/installed
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not peers"
+
+test-peers: .venv/installed-peers
+	$(BIN)/python -m pytest -n 2 -m peers -rs
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python docs/build_reference.py site
+
+bench: .venv/installed-peers .venv-keras-hub/installed
+	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/decoding.py $(BENCH_ARGS)
+
+# keras-hub does not import on Keras 3.16, so it gets an environment of its own.
+.venv-keras-hub/installed:
+	$(PYTHON) -m venv .venv-keras-hub
+	.venv-keras-hub/bin/python -m pip install --quiet "tensorflow==2.22.*" keras==3.15.1 "keras-hub==0.32.*"
+	touch $@

@@ -1,0 +1,15 @@
+"""Call an exported SavedModel. This needs TensorFlow and tensorflow-text, not keras_transformer.
+
+python examples/call_saved_model.py saved_model "A sentence." "Another one."
+"""
+
+import sys
+
+import tensorflow as tf
+import tensorflow_text  # noqa: F401  (it registers the tokenizer's operators)
+
+folder, *sentences = sys.argv[1:]
+model = tf.saved_model.load(folder)
+result = model.signatures["serving_default"](text=tf.constant(sentences, tf.string))
+for translation in result["translation"].numpy():
+    print(translation.decode())

@@ -1,0 +1,91 @@
+"""The examples, and the code in the README and the docs."""
+
+import doctest
+import importlib
+import re
+import runpy
+import shlex
+import shutil
+import sys
+
+import pytest
+from helpers import MODEL, PHRASES, ROOT, write_parallel
+
+import keras_transformer as kt
+from keras_transformer.cli import command
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def example(monkeypatch, capsys):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_train_translator(example, tmp_path):
+    files = write_parallel(tmp_path, kt.demo_pairs(60))
+    output = example("train_translator.py", *files, "--epochs=1", "--output", tmp_path / "out")
+    assert output.count("\n-> ") == 4
+    assert (tmp_path / "out" / "saved_model" / "saved_model.pb").exists()
+
+
+def test_text_classifier(example):
+    assert float(example("text_classifier.py").split()[-1]) > 0.95
+
+
+def test_language_model(example):
+    *log, first, second = example("language_model.py").splitlines()
+    assert re.match(r"Anna will \w+", first) and re.match(r"Tom bought five \w+", second)
+    assert float(log[-1].split()[-1]) < 6  # the perplexity
+
+
+def test_docstring_examples():
+    modules = {getattr(getattr(kt, name), "__module__", "keras_transformer") for name in kt.__all__}
+    results = [doctest.testmod(importlib.import_module(name)) for name in sorted(modules)]
+    assert sum(result.attempted for result in results) > 20
+    assert not any(result.failed for result in results)
+
+
+def blocks(page, language):
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL
+    )
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+@pytest.mark.filterwarnings("error:The model with")
+def test_python_in_the_docs(page, tmp_path, monkeypatch):
+    """Each page runs from top to bottom, with a model in `run` and text in `train.en` and `.de`."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(MODEL, "run")
+    for name in ("train.en", "train.de"):
+        (tmp_path / name).write_text("\n".join(PHRASES))
+    monkeypatch.setattr(
+        kt.Translator, "from_marian", lambda _: kt.Translator.load(MODEL.parent / "marian")
+    )
+    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "docs"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_flags_and_links_in_the_docs(page):
+    text = page.read_text("utf-8")
+    for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if found := re.search(r"(?:^|[ /])keras-transformer ([^|<>]*)", line):
+            name, *arguments = shlex.split(found[1], comments=True)
+            command.commands[name].make_context(name, arguments)  # raises on a wrong flag
+    flags = {
+        flag
+        for c in command.commands.values()
+        for p in c.params
+        for flag in p.opts + p.secondary_opts
+    }
+    assert set(re.findall(r"`(--[a-z-]+)", text)) <= flags | {"--help"}
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists(), link
