@@ -1,4 +1,4 @@
-"""Rotary positions (Su et al., 2021): queries and keys turn by an angle that grows with their place.
+"""Rotary positions (Su et al., 2021): queries and keys turn further the later they stand.
 
 keras-transformer train --output rotary \
     --code examples/rotary_attention.py --attention-cls RotaryAttention

@@ -53,10 +53,10 @@ class AttentionMaps:
         rows = [(kind, index) for kind in kinds for index in self._layers(kind, layer)]
         matplotlib = import_extra("matplotlib", "plot")
         fonts = _fonts_for("".join(self.source_tokens + self.target_tokens))
-        with matplotlib.rc_context({"font.family": fonts, "text.parse_math": False}):
-            with replacing_file(path) as temporary, warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Glyph")  # `_fonts_for` has said it once
-                self._draw(rows).savefig(temporary)
+        style = matplotlib.rc_context({"font.family": fonts, "text.parse_math": False})
+        with style, replacing_file(path) as temporary, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # `_fonts_for` has said it once
+            self._draw(rows).savefig(temporary)
 
     def _layers(self, kind: str, layer: int | None) -> range:
         if kind not in KINDS:
@@ -135,7 +135,8 @@ def _fonts_for(text: str) -> list[str]:
     """Matplotlib's font, and then installed ones until every character of `text` is covered."""
     from matplotlib import font_manager, ft2font
 
-    missing, names = set(map(ord, text)), []
+    missing = set(map(ord, text))
+    names: list[str] = []
     for path in [font_manager.findfont("DejaVu Sans"), *sorted(font_manager.findSystemFonts())]:
         try:
             font = ft2font.FT2Font(path)

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """A file, folder, text or option that cannot be used. The message gives the cause and the mend."""
+    """A file, text or option that cannot be used. The message gives the cause and the mend."""
 
 
 class TooLongError(InputError):
@@ -21,8 +21,8 @@ class TooLongError(InputError):
     def at(self, place: str) -> str:
         """The message, for a sentence that stands at `place`."""
         return (
-            f"{place}: a sentence of {self.length} tokens is over the model's limit of {self.limit}. "
-            "Shorten it; if it is a paragraph, translate with --split-sentences."
+            f"{place}: a sentence of {self.length} tokens is over the model's limit of "
+            f"{self.limit}. Shorten it; if it is a paragraph, translate with --split-sentences."
         )
 
 

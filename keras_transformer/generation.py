@@ -103,7 +103,7 @@ def plan_search(
             raise InputError(f"The id {token} is outside the vocabulary of {embedding.vocab_size}.")
     if options.min_length > embedding.max_seq_len:
         raise InputError(
-            f"min_length={options.min_length} exceeds the model's {embedding.max_seq_len} positions."
+            f"min_length={options.min_length} is over the limit of {embedding.max_seq_len} tokens."
         )
     fixed_shapes = settings.pop("fixed_shapes", options.jit_compile)
     mode = _memory(model).mode(model, options.use_cache, fixed_shapes)
@@ -180,11 +180,10 @@ class _Memory:
                 return "cached" if use_cache else "uncached"
             # A fault can hide behind weights that start at zero, so new weights get a new check.
             weights = float(sum(tf.reduce_sum(tf.cast(w, tf.float64)) for w in model.weights))
-            mode, checked = self.modes.get((use_cache, fixed_shapes), ("cached", None))
-            if mode == "cached" and checked != weights:
-                mode = self._check(model, use_cache, fixed_shapes)
-                self.modes[use_cache, fixed_shapes] = mode, weights
-            return mode
+            known = self.modes.get(key := (use_cache, fixed_shapes))
+            if known is None or (known[0] == "cached" and known[1] != weights):
+                self.modes[key] = self._check(model, use_cache, fixed_shapes), weights
+            return self.modes[key][0]
 
     def _check(self, model: Any, use_cache: bool, fixed_shapes: bool) -> Mode:
         if use_cache:

@@ -41,7 +41,7 @@ class Transformer(SequenceModel):
         dropout_rate: Dropout on the embeddings and on each sublayer's output.
         num_decoder_layers: A separate depth for the decoder.
         tie_embeddings: "target" uses the target embedding as the output projection; "all" also
-            uses it for the source, which needs one vocabulary for both sides; "none" shares nothing.
+            uses it for the source, which needs one vocabulary; "none" shares nothing.
         output_bias: Add a bias to the logits.
         pad_id: The id of padding, on both sides.
         sinusoid_layout: The `layout` of `positional_encoding`.

@@ -4,6 +4,9 @@ import ctypes
 import os
 import platform
 
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, in bytes.
+_MALLOC_OPTIONS = {-1: 1 << 30, -2: 1 << 27, -3: 1 << 25}
+
 
 def usable_cores() -> int:
     """The number of cores that this process may run on."""
@@ -27,7 +30,5 @@ def configure_cpu(task: str) -> None:
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
         # glibc hands each large tensor's pages back to the kernel, which must then zero them again.
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(mmap_threshold, 1 << 30)
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)

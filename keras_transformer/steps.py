@@ -227,7 +227,7 @@ def _add(first: list[Tensor | None], second: list[Tensor | None]) -> list[Tensor
 def _clip_across_replicas(model: SequenceModel, gradients: list[Tensor]) -> list[Tensor]:
     """Keras clips each replica's gradient and then sums. Give each a share of the clipped sum."""
     replica = tf.distribute.get_replica_context()
-    optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+    optimizer: Any = getattr(model.optimizer, "inner_optimizer", model.optimizer)
     clips = optimizer.global_clipnorm or optimizer.clipnorm or optimizer.clipvalue
     if replica.num_replicas_in_sync == 1 or not clips:
         return gradients

@@ -16,7 +16,7 @@ from keras_transformer.files import PathLike, new_folder
 from keras_transformer.runtime import usable_cores
 from keras_transformer.search_graph import Search
 from keras_transformer.text.batching import Sequences
-from keras_transformer.text.lines import clean
+from keras_transformer.text.lines import MAX_LINE_CHARACTERS, clean
 from keras_transformer.text.sentences import join_sentences, split_sentences
 from keras_transformer.text.tokenizer import Tokenizer, require_list
 from keras_transformer.training.loss import score_tokens
@@ -47,7 +47,7 @@ class Translator:
         if {*sizes} != {tokenizer.vocab_size} or model.pad_id != tokenizer.pad_id:
             raise InputError(
                 f"The tokenizer has {tokenizer.vocab_size} ids and pad_id={tokenizer.pad_id}, but "
-                f"the model has vocabularies of {sizes[0]} and {sizes[1]} and pad_id={model.pad_id}."
+                f"the model has {sizes[0]} and {sizes[1]} ids and pad_id={model.pad_id}."
             )
         generation.build(model)
         self.model, self.tokenizer, self.metadata = model, tokenizer, metadata or {}
@@ -110,7 +110,7 @@ class Translator:
             raise InputError(
                 "`translate` gives one text for each sentence. Use `translate_n_best`."
             )
-        require_list(texts)
+        _check_texts(texts)
         if not split_sentences:
             rows = range(first_row, first_row + len(texts))
             found = self._search(texts, rows, prefixes, chosen, with_scores=False)
@@ -139,7 +139,7 @@ class Translator:
         return self.teacher_forced(sources, targets)[:, 0].tolist()
 
     def teacher_forced(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
-        """`[pairs, 3]`: each target's log-probability, its top-ranked tokens, and all its tokens."""
+        """`[pairs, 3]`: each target's log-probability, its top-ranked tokens, and its length."""
         source_ids, target_ids = self._encode(sources), self._encode(targets, target=True)
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources but {len(targets)} targets.")
@@ -173,7 +173,7 @@ class Translator:
         )
 
     def _encode(self, texts: Sequence[str], target: bool = False) -> Sequences:
-        require_list(texts)
+        _check_texts(texts)
         ids = Sequences.of(self.tokenizer.encode([clean(text) for text in texts], target=target))
         for index in np.flatnonzero(ids.lengths > self.model.max_seq_len):
             raise TooLongError(int(index), int(ids.lengths[index]), self.model.max_seq_len)
@@ -254,6 +254,17 @@ class Translator:
 
         ids = tf.TensorSpec([None, None], tf.int32)
         return tf.function(totals, input_signature=[ids, ids], autograph=False)
+
+
+def _check_texts(texts: Sequence[str]) -> None:
+    require_list(texts)
+    for number, text in enumerate(texts, start=1):
+        if not isinstance(text, str):
+            raise TypeError(f"Text {number} is not a string but {type(text).__name__}.")
+        if len(text) > MAX_LINE_CHARACTERS:  # even counting its tokens would take long
+            raise InputError(
+                f"Line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters."
+            )
 
 
 def _by_length(lengths: np.ndarray, rows: np.ndarray, budget: int) -> Iterator[np.ndarray]:

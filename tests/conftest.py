@@ -62,7 +62,7 @@ def strategy():
 
 @pytest.fixture
 def cli(capfd):
-    """Run the command line in this process. Gives the status, standard output and standard error."""
+    """Run the command line in this process. Gives the status, stdout and stderr."""
 
     def run(*arguments):
         capfd.readouterr()

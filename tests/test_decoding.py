@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.decoding.selection import top_k
+from keras_transformer.decoding.selection import log_normalizer, top_k
 
 BOS, EOS, WORDS = 2, 3, (1, 4, 5)
 IDS = {"bos_id": BOS, "eos_id": EOS}
@@ -190,6 +190,16 @@ def test_the_fast_top_k(size, k, seed):
     values, indices = top_k(tf.constant(logits), k)
     np.testing.assert_array_equal(indices, np.argsort(-logits)[:, :k])
     np.testing.assert_array_equal(values, -np.sort(-logits)[:, :k])
+    banned = np.argmax(logits, axis=1)
+    bias = np.where(np.isin(range(size), banned), -99, 0).astype("float32")
+    _, indices = top_k(tf.constant(logits), k, tf.constant(bias), banned)
+    np.testing.assert_array_equal(indices, np.argsort(-logits - bias)[:, :k])
+
+
+@pytest.mark.parametrize("shift", [-200, -50, 0, 70, 200])
+def test_the_fast_normalizer(shift):
+    logits = np.random.default_rng(0).normal(shift, 3, (2, 50)).astype("float32")
+    np.testing.assert_allclose(logits - log_normalizer(logits), log_softmax(logits), atol=1e-4)
 
 
 @pytest.mark.parametrize("beam_size", [1, 120])

@@ -58,6 +58,8 @@ def test_a_numbered_export_serves_any_request(translator, cli, tmp_path, monkeyp
         tf.errors.InvalidArgumentError, match="index 1 has 501 tokens, over the limit"
     ):
         serve(["Fine.", "in " * 500])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="bytes, over the limit"):
+        serve(["x" * 5_000_000])
 
 
 def test_ids_only_needs_no_text_operators(translator, tmp_path):

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import json
+import os
 
 import pytest
 from hypothesis import given
@@ -134,6 +135,12 @@ def test_an_endless_line_is_refused(tmp_path):
     assert len(next(lines)) == MAX_LINE_CHARACTERS
     with pytest.raises(kt.InputError, match="line 2: over the limit of 1,000,000"):
         next(lines)
+
+
+def test_a_pipe_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(kt.InputError, match="is a pipe"):
+        kt.read_pairs(tmp_path / "pipe")
 
 
 def test_sentences():

@@ -56,7 +56,7 @@ def chunks_as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:
 
 
 def check_output(output: str | None, *inputs: str | None) -> None:
-    """Refuse, before any work, an `output` that cannot be written or that is one of the `inputs`."""
+    """Refuse, before any work, an `output` that cannot be written or is one of the `inputs`."""
     if output is None:
         return
     path = Path(output)

@@ -88,7 +88,7 @@ def _extend(
     terms = {name: tf.repeat(term, beam, axis=0) for name, term in batch.terms.items()}
     logits = constraints.penalize_repeats(problem, logits, ids, t)
     each = min(beam + 1, logits.shape[-1])  # enough for one parent to fill the beam, and to end
-    best, tokens = selection.top_k(constraints.forbid(problem, logits, ids, t, terms), each)
+    best, tokens = constraints.best_allowed(problem, logits, ids, t, terms, each)
     gains = best - selection.log_normalizer(logits)  # [sentences * beam, each]
     if "prompt" in terms:
         gains = tf.where((t < terms["prompt"][:, None]) & (best > -math.inf), 0.0, gains)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.decoding import selection
 from keras_transformer.decoding.problem import Problem, Terms
 
 
@@ -25,18 +26,31 @@ def penalize_repeats(
     return tf.where(seen, tf.where(logits > 0, logits / penalty, logits * penalty), logits)
 
 
+def best_allowed(
+    problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, terms: Terms, k: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The logits and ids of the `k` best tokens that may come next."""
+    if "forced" in terms or problem.options.no_repeat_ngram_size:
+        return selection.top_k(forbid(problem, logits, ids, t, terms), k)
+    bias = _special_token_bias(problem, logits.shape[-1], t)  # the same for every row
+    return selection.top_k(logits, k, bias, (problem.eos_id, *problem.suppressed_ids))
+
+
+def _special_token_bias(problem: Problem, size: int, length: tf.Tensor) -> tf.Tensor:
+    """-inf for the suppressed tokens, and for the end token if `length` is too short."""
+    never = np.isin(np.arange(size), problem.suppressed_ids)
+    banned = [never, never | (np.arange(size) == problem.eos_id)]
+    biases = np.where(banned, -math.inf, 0).astype("float32")
+    return tf.gather(biases, tf.cast(length < problem.options.min_length, tf.int32))
+
+
 def forbid(
     problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, terms: Terms
 ) -> tf.Tensor:
     """Set to -inf the logits of the tokens that may not come next."""
     options, vocabulary = problem.options, np.arange(logits.shape[-1])
-    never = np.isin(vocabulary, problem.suppressed_ids)
-    always, too_early = (
-        np.where(banned, -math.inf, 0).astype("float32")
-        for banned in (never, never | (vocabulary == problem.eos_id))
-    )
-    length = t - terms["prompt"][:, None] if "prompt" in terms else t
-    allowed = logits + tf.where(length < options.min_length, too_early, always)
+    length = t - terms["prompt"] if "prompt" in terms else t
+    allowed = logits + _special_token_bias(problem, len(vocabulary), length)
     if options.no_repeat_ngram_size:
         repeats = _completes_a_repeat(logits, ids, t, options.no_repeat_ngram_size)
         allowed = tf.where(repeats, -math.inf, allowed)

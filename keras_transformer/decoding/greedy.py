@@ -23,11 +23,11 @@ def greedy_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) 
         ids, terms, log_probability = batch.best.ids[:, 0], batch.terms, batch.live
         logits, state = problem.step(ids, t, batch.state)  # [sentences, vocabulary]
         logits = constraints.penalize_repeats(problem, logits, ids, t)
-        allowed = constraints.forbid(problem, logits, ids, t, terms)
         if options.sample:
+            allowed = constraints.forbid(problem, logits, ids, t, terms)
             tokens = selection.sample(allowed, terms["noise"][:, t], options)
         else:
-            tokens = selection.top_k(allowed, 1)[1][:, 0]
+            tokens = constraints.best_allowed(problem, logits, ids, t, terms, 1)[1][:, 0]
         tokens = tf.where(batch.done, problem.pad_id, tokens)
 
         ends, counts = tokens == problem.eos_id, ~batch.done

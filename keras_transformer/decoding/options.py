@@ -82,7 +82,7 @@ class DecodingOptions:
 
     @classmethod
     def for_translation(cls, **options: Any) -> "DecodingOptions":
-        """These options, with a beam of 4 (or of `n_best`) unless they give one or ask to sample."""
+        """These options, with a beam of 4 (or of `n_best`) unless they give one or sample."""
         if options.get("beam_size") is None:
             options["beam_size"] = 1 if options.get("sample") else max(4, options.get("n_best", 1))
         return cls(**options)

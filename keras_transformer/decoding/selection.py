@@ -1,37 +1,55 @@
 """Picking tokens from rows of logits: the best ones, or one at random."""
 
 import math
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from keras_transformer.decoding.options import DecodingOptions
 
 
-def top_k(logits: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
-    """The values and indices of `tf.math.top_k`, several times faster on a large vocabulary.
+def top_k(
+    logits: tf.Tensor, k: int, bias: tf.Tensor | None = None, biased_ids: Sequence[int] = ()
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`tf.math.top_k(logits + bias, k)`, several times faster on a large vocabulary.
 
     `top_k` and `argmax` look at one number at a time, while `reduce_max` is vectorised. The `k`
-    best tokens lie in the `k` blocks with the highest maxima, so only those are searched.
+    best tokens lie in the `k` blocks with the highest maxima, so only those are searched, and only
+    they get the bias. That is `[vocabulary]`: negative at `biased_ids` and 0 elsewhere.
     """
     size = logits.shape[-1]
     block = next((n for n in (64, 80, 48, 32, 96, 100, 50, 40) if size % n == 0), 64)
-    if size < 4 * k * block:
-        return tuple(tf.math.top_k(logits, k))
-    if size % block:
-        logits = tf.pad(logits, [[0, 0], [0, -size % block]], constant_values=-math.inf)
-    blocks = tf.reshape(logits, [-1, block])  # [rows * blocks in a row, block]
-    per_row = logits.shape[-1] // block
-    chosen = tf.math.top_k(tf.reshape(tf.reduce_max(blocks, axis=1), [-1, per_row]), k).indices
+    count = k + len({token // block for token in biased_ids})  # those blocks may look too good
+    if size < 4 * count * block:
+        return tuple(tf.math.top_k(logits if bias is None else logits + bias, k))
+    per_row = -(-size // block)
+
+    def as_blocks(rows: tf.Tensor) -> tf.Tensor:
+        if size % block:
+            rows = tf.pad(rows, [[0, 0], [0, -size % block]], constant_values=-math.inf)
+        return tf.reshape(rows, [-1, block])
+
+    blocks = as_blocks(logits)  # [rows * per_row, block]
+    chosen = tf.math.top_k(tf.reshape(tf.reduce_max(blocks, axis=1), [-1, per_row]), count).indices
     candidates = tf.gather(blocks, chosen + per_row * tf.range(tf.shape(logits)[0])[:, None])
-    values, places = tf.math.top_k(tf.reshape(candidates, [-1, k * block]), k)
-    first = chosen if k == 1 else tf.gather(chosen, places // block, batch_dims=1)
-    return values, tf.minimum(first * block + places % block, size - 1)
+    if bias is not None:
+        candidates += tf.gather(as_blocks(bias[None]), chosen)
+    values, places = tf.math.top_k(tf.reshape(candidates, [-1, count * block]), k)
+    tokens = tf.gather(chosen, places // block, batch_dims=1) * block + places % block
+    return values, tf.minimum(tokens, size - 1)
 
 
 def log_normalizer(logits: tf.Tensor) -> tf.Tensor:
-    """`logsumexp` of each row, as `[rows, 1]`."""
-    highest = tf.reduce_max(logits, axis=1, keepdims=True)
-    return highest + tf.math.log(tf.reduce_sum(tf.exp(logits - highest), axis=1, keepdims=True))
+    """`logsumexp` of each row, as `[rows, 1]`.
+
+    Subtracting the maximum first more than doubles the cost, and only extreme logits need it.
+    """
+    sums = tf.reduce_sum(tf.exp(logits), axis=1, keepdims=True)
+    return tf.cond(
+        tf.reduce_all((sums > 1e-20) & (sums < 1e35)),
+        lambda: tf.math.log(sums),
+        lambda: tf.reduce_logsumexp(logits, axis=1, keepdims=True),
+    )
 
 
 def sample(logits: tf.Tensor, noise: tf.Tensor, options: DecodingOptions) -> tf.Tensor:

@@ -11,6 +11,7 @@ from keras_transformer.decoding.problem import Result
 from keras_transformer.errors import InputError
 from keras_transformer.files import new_folder
 from keras_transformer.interop.export import write_tokenizer
+from keras_transformer.text.lines import MAX_LINE_CHARACTERS
 from keras_transformer.translator import BATCH_TOKENS, Translator
 
 
@@ -55,7 +56,7 @@ class _Served(tf.Module):
         """Search in batches of like length. A row with only an end token gives only padding."""
         model, options = self.translator.model, self.options
         lengths = tf.cast(ids.row_lengths(), tf.int32)
-        with tf.control_dependencies([_refuse_long_rows(lengths, model.max_seq_len)]):
+        with tf.control_dependencies([_refuse_long(lengths, model.max_seq_len, "tokens")]):
             order = tf.argsort(lengths, direction="DESCENDING", stable=True)
         count = tf.reduce_sum(tf.cast(lengths > 1, tf.int32))
         budget = BATCH_TOKENS // max(options.beam_size, options.n_best)
@@ -91,7 +92,12 @@ class TextToText(_Served):
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")], autograph=False)
     def __call__(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
-        ids, scores = self.find(self.tokenizer.encode(_clean(text)))
+        # Even counting the tokens of a huge text would take long.
+        with tf.control_dependencies(
+            [_refuse_long(tf.strings.length(text), 4 * MAX_LINE_CHARACTERS, "bytes")]
+        ):
+            text = _clean(text)
+        ids, scores = self.find(self.tokenizer.encode(text))
         rows = tf.reshape(ids, [tf.size(scores), tf.shape(ids)[-1]])
         rows = tf.ragged.boolean_mask(rows, rows != self.translator.model.pad_id)
         translation = tf.reshape(_clean(self.tokenizer.decode(rows)), tf.shape(scores))
@@ -112,11 +118,11 @@ class IdsToIds(_Served):
         return {"ids": ids, "score": scores}
 
 
-def _refuse_long_rows(lengths: tf.Tensor, limit: int) -> Any:
+def _refuse_long(lengths: tf.Tensor, limit: int, unit: str) -> Any:
     padded = tf.pad(lengths, [[0, 1]])  # there may be no rows
     index = tf.argmax(padded)
     message = tf.strings.format(
-        f"The sentence at index {{}} has {{}} tokens, over the limit of {limit}.",
+        f"The sentence at index {{}} has {{}} {unit}, over the limit of {limit}.",
         (index, padded[index]),
     )
     return tf.debugging.Assert(padded[index] <= limit, [message])

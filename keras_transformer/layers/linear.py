@@ -1,9 +1,18 @@
-"""A dense layer that multiplies in two dimensions."""
+"""Matrix products in the forms that TensorFlow computes fastest."""
 
 import keras
 from keras import ops
 
 from keras_transformer.layers.base import Tensor, serializable
+
+
+def times_transposed(a: Tensor, b: Tensor) -> Tensor:
+    """`a bᵀ`. Given a separate transpose, XLA would copy `b` at every step of decoding."""
+    if keras.backend.backend() != "tensorflow" or isinstance(a, keras.KerasTensor):
+        return ops.matmul(a, ops.swapaxes(b, -1, -2))
+    import tensorflow as tf
+
+    return tf.matmul(a, b, transpose_b=True)
 
 
 @serializable

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_transformer.layers.base import Config, Shape, Tensor, serializable
+from keras_transformer.layers.linear import times_transposed
 
 
 @serializable
@@ -37,7 +38,7 @@ class OutputProjection(keras.layers.Layer):
     def call(self, x: Tensor, embeddings: Tensor | None = None) -> Tensor:
         matrix = ops.cast(embeddings if self.tied else self.matrix, x.dtype)
         rows = ops.reshape(x, (-1, x.shape[-1]))
-        logits = ops.cast(ops.matmul(rows, ops.transpose(matrix)), "float32")
+        logits = ops.cast(times_transposed(rows, matrix), "float32")
         if self.use_bias:
             logits = ops.add(logits, self.bias)
         return ops.reshape(logits, (*ops.shape(x)[:-1], self.vocab_size))

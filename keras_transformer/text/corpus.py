@@ -5,6 +5,7 @@ import itertools
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Set
+from typing import Any
 
 import numpy as np
 
@@ -57,7 +58,13 @@ class EncodedCorpus:
                 offsets.append(self._file.tell())
                 rows = np.flatnonzero(shards == shard)
                 first, second = sources.select(rows), targets.select(rows)
-                block = [[len(rows)], first.lengths, second.lengths, first.ids, second.ids]
+                block: list[Any] = [
+                    [len(rows)],
+                    first.lengths,
+                    second.lengths,
+                    first.ids,
+                    second.ids,
+                ]
                 self._file.write(np.concatenate(block).astype(np.int32).tobytes())
             self._offsets.append(np.array([*offsets, self._file.tell()]))
         self._batches_in_shard = buckets.count_batches(counts).sum(axis=1)

@@ -1,8 +1,8 @@
 """The tokenizers as graph operations, for SavedModels and `tf.data`.
 
 Each has `encode`, from strings `[batch]` to ragged ids with the end token, and `decode`, from ids
-(padded or ragged) to strings, which may lose leading spaces. They use `SentencepieceTokenizer` because the "fast" one ignores
-byte fallback and cuts byte-pair vocabularies wrongly.
+(padded or ragged) to strings, which may lose leading spaces. They use `SentencepieceTokenizer`
+because the "fast" one ignores byte fallback and cuts byte-pair vocabularies wrongly.
 """
 
 import tensorflow as tf

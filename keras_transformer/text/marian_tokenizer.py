@@ -15,7 +15,7 @@ LANGUAGE_TOKEN = r"^>>.*?<<"  # such as >>deu<<, which picks a multilingual mode
 
 
 class MarianTokenizer(Tokenizer):
-    """A SentencePiece model for each language cuts the text, and one table gives the pieces' ids."""
+    """A SentencePiece model for each language cuts the text, and one table gives the ids."""
 
     kind = "marian"
 

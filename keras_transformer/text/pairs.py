@@ -3,6 +3,7 @@
 import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from keras_transformer.errors import InputError
@@ -31,6 +32,9 @@ class Pairs:
 
 def read_parallel(source: PathLike, target: PathLike, *, encoding: str = "utf-8") -> Pairs:
     """Pair line n of `source` with line n of `target`. Either may be a `.gz` file."""
+
+    for path in (source, target):
+        _refuse_pipe(path)
 
     def read() -> Iterator[Pair]:
         counts, unpaired = [0, 0], False
@@ -81,6 +85,7 @@ def read_pairs(
         )
     if format not in (None, *FORMATS):
         raise InputError(f"--pairs-format is one of {', '.join(FORMATS)}, not {format}.")
+    _refuse_pipe(path)
     sample = list(itertools.islice(filter(str.strip, read_lines(path, encoding)), 200))
     if not sample:
         raise InputError(f"{path} is empty.")
@@ -93,6 +98,11 @@ def read_pairs(
         return Pairs(str(path), lambda: _read_json_lines(path, encoding, keys), [note])
     table = tables.Table(path, encoding, tables.DELIMITERS[format], wanted, header)
     return Pairs(str(path), table.pairs, table.notes)
+
+
+def _refuse_pipe(path: PathLike) -> None:
+    if Path(path).is_fifo() or Path(path).is_char_device():
+        raise InputError(f"{path} is a pipe, but a corpus is read more than once. Give a file.")
 
 
 def _detect_format(path: PathLike, sample: list[str]) -> str:

@@ -13,13 +13,18 @@ from keras_transformer.text.lines import read_lines
 DELIMITERS = {"tsv": "\t", "csv": ",", "semicolon": ";"}
 
 _SIDES = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")]
-_LANGUAGE_CODES = """af am ar az be bg bn bs ca cs cy da de el en eo es et eu fa fi fr ga gl gu ha he hi
-hr hu hy id is it ja ka kk km kn ko la lt lv mk ml mn mr ms mt my nb ne nl nn no pa pl pt ro ru si sk
-sl sq sr sv sw ta te th tl tr uk ur uz vi yo zh zu ara ces cmn deu eng fra fre ger hin ita jpn kor nld
-pol por rus spa tur ukr zho"""
-_COLUMN_WORDS = """source target src tgt trg input output text sentence sentences translation original
-reference english german french spanish italian portuguese dutch russian czech polish turkish arabic
-hindi chinese japanese korean deutsch englisch français anglais español inglés 中文 英文"""
+_LANGUAGE_CODES = """
+af am ar az be bg bn bs ca cs cy da de el en eo es et eu fa fi fr ga gl gu ha he hi hr hu
+hy id is it ja ka kk km kn ko la lt lv mk ml mn mr ms mt my nb ne nl nn no pa pl pt ro ru
+si sk sl sq sr sv sw ta te th tl tr uk ur uz vi yo zh zu ara ces cmn deu eng fra fre ger
+hin ita jpn kor nld pol por rus spa tur ukr zho
+"""
+_COLUMN_WORDS = """
+source target src tgt trg input output text sentence sentences translation original
+reference english german french spanish italian portuguese dutch russian czech polish
+turkish arabic hindi chinese japanese korean deutsch englisch français anglais español
+inglés 中文 英文
+"""
 _KNOWN_WORDS = frozenset(_LANGUAGE_CODES.split() + _COLUMN_WORDS.split())
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _NUMBER = re.compile(r"[\d.,:/ +-]+")
@@ -151,10 +156,9 @@ class Table:
         rows = [[cell.strip().casefold() for cell in row] for _, row in sample]
         full = [index for index, row in enumerate(rows) if sum(map(bool, row)) > 1]
         names = {name.casefold() for name in wanted or () if not name.isdecimal()}
-        for index in full[:5]:  # a title may fill more than one cell
+        for index in full[: 5 if names else 3]:  # a title may fill more than one cell
             if names <= set(rows[index]) if names else _has_known_names(rows[index]):
-                if names or header or index == full[0] or not _is_words(rows[full[0]]):
-                    return index
+                return index
         if not full or header or names:
             return full[0] if full else None
         first, others = rows[full[0]], [rows[index] for index in full[1:]]

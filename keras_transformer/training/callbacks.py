@@ -55,7 +55,7 @@ class Steering(keras.callbacks.Callback):
 
     @contextlib.contextmanager
     def catching_signals(self) -> Iterator[None]:
-        """Turn Ctrl-C and SIGTERM into a checkpoint after the current step. A second one is final."""
+        """Turn Ctrl-C and SIGTERM into a checkpoint after this step. A second one is final."""
 
         def note(number: int, _: Any) -> None:
             self._signal = number

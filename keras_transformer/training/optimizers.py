@@ -11,7 +11,7 @@ from keras_transformer.layers.base import Config, Tensor, serializable
 
 @serializable
 class FusedAdam(keras.optimizers.Adam):
-    """`keras.optimizers.Adam` with one TensorFlow operation for each variable, instead of twelve."""
+    """`keras.optimizers.Adam` with one TensorFlow operation for each variable."""
 
     def _backend_update_step(self, grads: list[Tensor], variables: list[Any], rate: Tensor) -> None:
         if self.amsgrad:

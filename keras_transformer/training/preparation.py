@@ -48,7 +48,11 @@ def model_to_fine_tune(start: Transformer, recipe: Recipe, precision: str) -> Tr
 
 def compile_model(model: Transformer, recipe: Recipe, options: RunOptions) -> None:
     """Give `model` the recipe's optimiser and loss. A callback sets the rate at each step."""
-    common = {"beta_2": 0.98, "epsilon": 1e-9, "global_clipnorm": recipe.clip_norm or None}
+    common: dict[str, Any] = {
+        "beta_2": 0.98,
+        "epsilon": 1e-9,
+        "global_clipnorm": recipe.clip_norm or None,
+    }
     optimizer: keras.optimizers.Optimizer
     if recipe.optimizer == "muon":
         optimizer = BatchedMuon(0.0, matrix_weight_decay=recipe.weight_decay, **common)

@@ -152,7 +152,7 @@ CLASSES = ("attention_cls", "feed_forward_cls", "encoder_layer_cls", "decoder_la
 
 
 def choose_recipe(preset: str, changes: dict[str, Any], start: dict[str, Any] | None) -> Recipe:
-    """The preset with the user's `changes`. `start` is the configuration of a model to fine-tune."""
+    """The preset with the user's `changes`. `start` configures the model to fine-tune."""
     if preset not in PRESETS:
         raise InputError(f"--preset is one of {', '.join(PRESETS)}, not {preset}.")
     budget = [flag(name) for name in BUDGET if name in changes]

@@ -3,12 +3,14 @@
 import csv
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from keras_transformer.files import replacing_file
+from keras_transformer.text.pairs import Pair
 from keras_transformer.training.budget import RunState
 
 COLUMNS = (
@@ -20,6 +22,11 @@ COLUMNS = (
 def say(message: str) -> None:
     """Print to standard error without breaking a progress bar."""
     tqdm.write(message, file=sys.stderr)
+
+
+def counted(pairs: Iterable[Pair], title: str, total: int | None = None) -> Iterable[Pair]:
+    """`pairs`, with a progress bar on a terminal if reading them takes a while."""
+    return tqdm(pairs, title, total, unit=" pairs", delay=3, leave=False, disable=None)
 
 
 class Reporter:
@@ -46,7 +53,7 @@ class Reporter:
     def show(self, progress: float, loss: float) -> None:
         """Update the bar. In a file, that is one line every half minute."""
         state, terminal = self.state, sys.stderr.isatty()
-        if not state.seconds or (
+        if not state.tokens or (
             progress < 1 and time.monotonic() - self._shown < (0.2 if terminal else 30)
         ):
             return

@@ -26,7 +26,7 @@ from keras_transformer.training.callbacks import Steering
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
 from keras_transformer.training.presets import Recipe, RunOptions
-from keras_transformer.training.reporting import Reporter, say
+from keras_transformer.training.reporting import Reporter, counted, say
 from keras_transformer.training.run_folder import RunFolder
 from keras_transformer.training.validation import Validator
 from keras_transformer.translator import Translator
@@ -71,7 +71,7 @@ def train(
     if init is not None and classes:
         raise InputError("The model of --init has its own classes. Leave the others out.")
     start = None if init is None else Translator.load(init)
-    recipe = presets.choose_recipe(preset, given, start and start.model.get_config())
+    recipe = presets.choose_recipe(preset, given, start.model.get_config() if start else None)
     if run_options.xla and (devices.replicas > 1 or recipe.accumulation_steps > 1):
         raise InputError("--xla needs one device and --accumulation-steps 1.")
 
@@ -85,8 +85,8 @@ def train(
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise TrainingError(
-            f"The disk is full ({error.strerror}). The last good model and checkpoint are kept. Free "
-            f"space for {output} and {tempfile.gettempdir()}, and run the same command to resume."
+            f"The disk is full ({error.strerror}). The last good model and checkpoint are kept. "
+            f"Free space for {output} and {tempfile.gettempdir()}; the same command then resumes."
         ) from error
     if not devices.is_chief:
         return None
@@ -128,7 +128,7 @@ class _Run:
         validation = (
             None if valid_pairs is None else preparation.first_validation_pairs(valid_pairs)
         )
-        found = survey(pairs, seed, hold_out=validation is None)
+        found = survey(counted(pairs, "Reading"), seed, hold_out=validation is None)
         if not found.usable:
             raise InputError(f"{pairs.name}: no pair has text on both sides.")
         if not (validation or found.held_out):
@@ -151,7 +151,7 @@ class _Run:
         found.sample.clear()
         buckets = Buckets(recipe.batch_tokens, recipe.max_seq_len, fixed_shapes=self.options.xla)
         corpus = EncodedCorpus(
-            pairs,
+            counted(pairs, "Tokenising", found.usable),
             tokenizer,
             buckets,
             expected_pairs=found.usable,
@@ -226,8 +226,8 @@ class _Run:
         highest = self.devices.highest(*marks, *(-mark for mark in marks))
         if highest[:3] != [-value for value in highest[3:]]:
             raise InputError(
-                "The workers see different corpora or checkpoints. Give them the same files, and an "
-                "--output that they can all read."
+                "The workers see different corpora or checkpoints. Give them the same files, and "
+                "an --output that they can all read."
             )
         validator = reporter = None
         if self.devices.is_chief:

@@ -17,7 +17,7 @@ _SAMPLES = 3
 
 
 class Validator:
-    """Scores weights in `translator`, a float32 copy on one device, and saves the best in `folder`."""
+    """Scores weights in `translator`, a float32 copy, and saves the best in `folder`."""
 
     def __init__(
         self, translator: Translator, pairs: list[Pair], folder: Path, keep_best: str
