@@ -43,7 +43,7 @@ docs: .venv/installed
 	$(BIN)/python docs/build_reference.py site
 
 bench: .venv/installed-peers .venv-keras-hub/installed
-	$(BIN)/python benchmarks/training.py
+	$(BIN)/python benchmarks/training.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/decoding.py $(BENCH_ARGS)
 
 # keras-hub does not import on Keras 3.16, so it gets an environment of its own.

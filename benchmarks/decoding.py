@@ -1,0 +1,90 @@
+"""Translation speed, text to text, beside CTranslate2 on the same weights and our uncached loop.
+
+`tiny` is the trained model given by --model. The other sizes have random weights, which never
+end a sentence by themselves, so every system is held to the same number of tokens.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import turns
+
+import keras_transformer as kt
+
+WORKER = Path(__file__).with_name("decoding_worker.py")
+SENTENCES = {"tiny": 1000, "classic": 500, "base": 100}
+
+
+def untrained(size: str, tokenizer: kt.Tokenizer) -> kt.Translator:
+    recipe = kt.PRESETS[size]
+    sizes = recipe.num_layers, recipe.d_model, recipe.num_heads, recipe.dff
+    options = {"num_decoder_layers": recipe.num_decoder_layers, "tie_embeddings": "all"}
+    return kt.Translator(kt.Transformer(*sizes, *[tokenizer.vocab_size] * 2, **options), tokenizer)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    turns.add_corpus_flag(parser)
+    parser.add_argument(
+        "--model", help="a `tiny` model trained on Multi30k (default: random weights)"
+    )
+    parser.add_argument("--sizes", nargs="+", default=list(SENTENCES), choices=list(SENTENCES))
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments, _ = parser.parse_known_args()
+    turns.describe_machine()
+    pairs = turns.multi30k(arguments.multi30k, "train")
+    tokenizer = kt.Tokenizer.train(text for pair in pairs for text in pair)
+    sources = [source for source, _ in turns.multi30k(arguments.multi30k, "val")]
+
+    for size in arguments.sizes:
+        trained = size == "tiny" and arguments.model
+        translator = kt.Translator.load(arguments.model) if trained else untrained(size, tokenizer)
+        texts, length = sources[: SENTENCES[size]], None if trained else 15
+        jobs = {
+            "greedy": {"texts": texts, "beam": 1, "length": length},
+            "beam": {"texts": texts, "beam": 4, "length": length},
+            "single": {"texts": texts[: len(texts) // 10], "beam": 1, "length": length},
+            "long": {"texts": turns.joined(texts, 10), "beam": 1, "length": 150},
+        }
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            translator.save(folder / "model")
+            translator.export(folder / "ct2", "ctranslate2")
+            (folder / "jobs.json").write_text(json.dumps(jobs))
+            run(size, folder, arguments.rounds)
+
+
+def run(size: str, folder: Path, rounds: int) -> None:
+    ours, xla, uncached, batches, threads = workers = [
+        turns.Worker(sys.executable, WORKER, system, folder)
+        for system in ("ours", "xla", "uncached", "ct2_batches", "ct2_threads")
+    ]
+    peers = {
+        "CTranslate2, a batch on each core": batches,
+        "CTranslate2, all cores on a batch": threads,
+    }
+    both = {"keras_transformer": ours} | peers
+    turns.compare(
+        f"`{size}`, greedy: sentences a second",
+        "greedy",
+        both | {"Our loop without the cache": uncached},
+        rounds,
+    )
+    turns.compare(f"`{size}`, beam 4: sentences a second", "beam", both, rounds)
+    single = {"keras_transformer with XLA": xla} | both
+    turns.compare(
+        f"`{size}`, one sentence, greedy: milliseconds", "single", single, rounds, as_time=True
+    )
+    if size != "tiny":
+        turns.compare(
+            f"`{size}`, greedy, ten times the length: texts a second", "long", both, min(3, rounds)
+        )
+    for worker in workers:
+        worker.close()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""One system's side of decoding.py."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import turns
+
+import keras_transformer as kt
+from keras_transformer.runtime import usable_cores
+
+Translate = Callable[[list[str], int, int | None], list[str]]
+
+
+def ours(folder: Path, **options: bool) -> Translate:
+    kt.configure_cpu("decoding")
+    translator = kt.Translator.load(folder / "model")
+    return lambda texts, beam, length: translator.translate(
+        texts, beam, min_length=length or 1, max_length=length, **options
+    )
+
+
+def ctranslate2(folder: Path, batches: int, threads: int) -> Translate:
+    sys.modules["torch"] = sys.modules["transformers"] = None  # its converters would load them
+    import ctranslate2
+    import sentencepiece
+
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(folder / "ct2" / "source.spm"))
+    translator = ctranslate2.Translator(
+        str(folder / "ct2"), inter_threads=batches, intra_threads=threads
+    )
+
+    def translate(texts: list[str], beam: int, length: int | None) -> list[str]:
+        results = translator.translate_batch(
+            [pieces.encode(text, out_type=str) for text in texts],
+            beam_size=beam,
+            max_batch_size=min(64, -(-len(texts) // batches)),
+            min_decoding_length=length or 1,
+            max_decoding_length=length or 80,
+        )
+        return [pieces.decode(result.hypotheses[0]) for result in results]
+
+    return translate
+
+
+def main(system: str, folder: Path) -> None:
+    translate = {
+        "ours": lambda: ours(folder),
+        "xla": lambda: ours(folder, jit_compile=True),
+        "uncached": lambda: ours(folder, use_cache=False),
+        "ct2_batches": lambda: ctranslate2(folder, usable_cores(), 1),
+        "ct2_threads": lambda: ctranslate2(folder, 1, usable_cores()),
+    }[system]()
+
+    def job(name: str, texts: list[str], beam: int, length: int | None) -> float:
+        calls = [[text] for text in texts] if name == "single" else [texts]
+        return sum(len(translate(call, beam, length)) for call in calls)
+
+    jobs = json.loads((folder / "jobs.json").read_text())
+    turns.serve({name: functools.partial(job, name, **spec) for name, spec in jobs.items()})
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
