@@ -36,9 +36,7 @@ def main(model: str, source: str, target: str) -> None:
     turns.describe_machine()
     translator = kt.Translator.load(model)
     sources, targets = map(list, zip(*kt.read_parallel(source, target), strict=True))
-    print(
-        "\n| Export | MB | Start-up, s | Sentences/s | Same text | BLEU |\n|---|---|---|---|---|---|"
-    )
+    print("\n| Export | MB | Start-up, s | Sentences/s | Same text | BLEU |\n" + "|---" * 6 + "|")
     for title, format, script, options in EXPORTS:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name, "export")
@@ -51,7 +49,8 @@ def main(model: str, source: str, target: str) -> None:
         bleu = sacrebleu.corpus_bleu(texts[: len(targets)], [targets]).score
         speed = len(texts) / (seconds - start_up)
         print(
-            f"| {title} | {size / 1e6:.1f} | {start_up:.1f} | {speed:,.0f} | {same:.1%} | {bleu:.1f} |",
+            f"| {title} | {size / 1e6:.1f} | {start_up:.1f} | {speed:,.0f} "
+            f"| {same:.1%} | {bleu:.1f} |",
             flush=True,
         )
 

@@ -27,7 +27,12 @@ class Generated(NamedTuple):
 
 
 def generate(
-    model: Any, source_ids: Any, *, bos_id: int | None = None, eos_id: int, **options: Any
+    model: Any,
+    source_ids: Any,
+    bos_id: int | None = None,
+    eos_id: int | None = None,
+    beam_size: int = 1,
+    **options: Any,
 ) -> Generated:
     """Translate `source_ids` with a `Transformer`, or continue them with a `LanguageModel`.
 
@@ -39,8 +44,9 @@ def generate(
         source_ids: `[batch, length]`, padded on the right; or vectors, if the encoder takes those.
         bos_id: The start token. A language model puts it before each prompt that lacks it, and
             can do without.
-        eos_id: The end token.
-        **options: The fields of `DecodingOptions`, such as `beam_size`, and these two.
+        eos_id: The end token. Without one, only the length limit ends a result.
+        beam_size: 1 is greedy search.
+        **options: The other fields of `DecodingOptions`, and these two.
             `prefix_ids`: `[batch, length]`, padded: tokens that each translation must start with.
             `suppress_ids`: tokens never to produce, beside padding and the start token.
 
@@ -49,16 +55,17 @@ def generate(
     """
     if options.get("n_best", 1) != 1:
         raise InputError("`generate` gives one result for each sentence. Use `generate_n_best`.")
-    ids, scores = generate_n_best(model, source_ids, bos_id=bos_id, eos_id=eos_id, **options)
+    ids, scores = generate_n_best(model, source_ids, bos_id, eos_id, beam_size, **options)
     return Generated(ids[:, 0], scores[:, 0])
 
 
 def generate_n_best(
     model: Any,
     source_ids: Any,
-    *,
     bos_id: int | None = None,
-    eos_id: int,
+    eos_id: int | None = None,
+    beam_size: int = 1,
+    *,
     prefix_ids: Any = None,
     suppress_ids: Sequence[int] = (),
     **options: Any,
@@ -67,7 +74,7 @@ def generate_n_best(
 
     Where fewer than `n_best` different results exist, the rest are padding with a score of -inf.
     """
-    chosen = DecodingOptions(**options)
+    chosen = DecodingOptions(beam_size=beam_size, **options)
     inputs = _inputs(model, source_ids, prefix_ids, bos_id)
     _check_lengths(model, inputs, chosen, bos_id)
     search = plan_search(model, chosen, bos_id, eos_id, suppress_ids)
@@ -92,7 +99,7 @@ def plan_search(
     model: Any,
     options: DecodingOptions,
     bos_id: int | None,
-    eos_id: int,
+    eos_id: int | None,
     suppress_ids: Sequence[int] = (),
     **settings: bool,
 ) -> Search:
@@ -110,7 +117,7 @@ def plan_search(
     return Search(
         dataclasses.replace(options, seed=None),  # an input of the graph, and no part of it
         None if bos_id is None else int(bos_id),
-        int(eos_id),
+        -1 if eos_id is None else int(eos_id),  # an id that never comes
         mode,
         tuple(map(int, suppress_ids)),
         fixed_shapes=fixed_shapes and mode == "cached",

@@ -3,7 +3,7 @@ import os
 import subprocess
 
 import pytest
-from helpers import COMMAND, MODEL, PHRASES, SMALL_FLAGS, python, snapshot, write_parallel
+from helpers import COMMAND, MODEL, PHRASES, SMALL_FLAGS, python, run, snapshot, write_parallel
 
 import keras_transformer as kt
 
@@ -139,6 +139,14 @@ def test_bad_input_gets_one_line_and_changes_nothing(
     before = snapshot(tmp_path), sorted(tmp_path.rglob("*"))
     assert cause in refused(*arguments.split())
     assert (snapshot(tmp_path), sorted(tmp_path.rglob("*"))) == before
+
+
+def test_batches_of_one_pair_under_the_commands_own_settings(tmp_path):
+    """oneDNN is on there, and one of a batch's two parts is empty."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_")}
+    flags = [*write_parallel(tmp_path, kt.demo_pairs(9)), *SMALL_FLAGS, "--batch-tokens=8"]
+    run(*COMMAND, "train", *flags, "--steps=3", "--output", tmp_path / "run", env=environment)
+    assert (tmp_path / "run" / "model.keras").exists()
 
 
 def test_training_on_thirty_pairs_with_a_users_class(cli, tmp_path):

@@ -46,6 +46,13 @@ def test_a_vocabulary_smaller_than_the_alphabet():
     assert tokenizer.decode(tokenizer.encode(texts)) == texts
 
 
+def test_a_large_alphabet_gets_a_larger_vocabulary():
+    rng = np.random.default_rng(0)
+    for alphabet, size in ((100, 5120), (1030, 6144)):
+        texts = ["".join(map(chr, row)) for row in 0x4E00 + rng.integers(alphabet, size=(3000, 9))]
+        assert kt.Tokenizer.train(texts, None).vocab_size == size
+
+
 def test_the_held_out_split_is_seeded_and_never_trained_on(tokenizer):
     pairs = PAIRS[:400] + [(source, "另一个") for source, _ in PAIRS[:400]]
     first, again, other = (survey(pairs, seed, hold_out=True).held_out for seed in (1, 1, 2))

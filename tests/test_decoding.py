@@ -3,6 +3,7 @@
 import collections
 import itertools
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -20,8 +21,6 @@ SOURCE = np.array([[4, 5, 1, 4, 5, 3], [5, 3, 0, 0, 0, 0], [1, 1, 3, 0, 0, 0]])
 
 @pytest.fixture(scope="module")
 def model():
-    import keras
-
     keras.utils.set_random_seed(3)
     return small_model(vocab=6, max_seq_len=30, tie_embeddings="none", output_bias=True)
 
@@ -216,6 +215,22 @@ def test_a_language_model_continues_ragged_prompts(beam_size):
         ranking = exhaustive(continuing, SOURCE[0])
         assert float(score) == pytest.approx({o: s for s, o in ranking}[output], abs=1e-5)
         assert beam_size == 1 or output == ranking[0][1]
+
+
+def test_a_model_of_ones_own_with_no_end_token_inside_a_tf_function():
+    class Own(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.decoder, self.head = kt.Decoder(1, 16, 2, 24, 6), keras.layers.Dense(6)
+
+        def call(self, ids, cache=None):
+            return self.head(self.decoder(ids, cache=cache)[0])
+
+    model = Own()
+    model(SOURCE)
+    ids = tf.function(lambda prompt: kt.generate(model, prompt, max_length=5).ids)(SOURCE[:1])
+    logits = model(np.concatenate([SOURCE[:1], ids[:, :-1]], axis=1))[:, -5:, 1:]
+    np.testing.assert_array_equal(ids, np.argmax(logits, -1) + 1)
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,14 @@ def test_two_replicas_make_the_update_of_one_device(loss, clip_norm, accumulatio
     assert_same_weights(model, reference)
 
 
+@pytest.mark.parametrize("rates", [(0.5, 0.0), (0.0, 0.5)])
+def test_dropout_is_on_in_fit_and_off_in_evaluate(rates):
+    model = small_model(dropout_rate=rates[0], attention_dropout_rate=rates[1])
+    model.compile(keras.optimizers.SGD(0.0), kt.SmoothedCrossentropy(), run_eagerly=True)
+    assert len({float(model.train_on_batch(X, Y)) for _ in range(3)}) == 3
+    assert model.evaluate(X, Y, verbose=0) == model.evaluate(X, Y, verbose=0)
+
+
 def test_evaluate_weighs_tokens_and_not_batches():
     model = small_model()
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))

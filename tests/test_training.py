@@ -165,7 +165,6 @@ def test_fine_tuning_learns_the_new_pairs(tmp_path, translator):
         init=MODEL,
         steps=40,
         batch_tokens=400,
-        xla=False,
     )
     sides = list(zip(*pairs[:50], strict=True))
     assert sum(tuned.score(*sides)) > sum(translator.score(*sides)) + 50

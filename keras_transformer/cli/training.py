@@ -10,7 +10,7 @@ from keras_transformer.cli import options as shared
 from keras_transformer.cli.startup import find_class, start_tensorflow
 from keras_transformer.training import presets
 
-DEMO_STEPS = 300
+DEMO_MINUTES = 1
 
 
 def _flags_of(cls: type) -> shared.Decorator:
@@ -51,7 +51,7 @@ def _flags_of(cls: type) -> shared.Decorator:
 def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     """Train a translator, or resume its training.
 
-    With no corpus it trains on the demo: generated English and Chinese phrases.
+    With no corpus it trains on the demo: generated English and Chinese phrases, for a minute.
     """
     corpus = shared.CorpusFlags(options)
     pairs = corpus.files()
@@ -68,7 +68,7 @@ def train(output: str, code: tuple[str, ...], **options: Any) -> None:
         splits = load_dataset(name)
         pairs, valid_pairs = splits.train, valid_pairs or splits.validation
         if name == "demo" and not options.keys() & set(presets.BUDGET):
-            options["steps"] = DEMO_STEPS
+            options["minutes"] = DEMO_MINUTES
     for name in options.keys() & set(presets.CLASSES):
         options[name] = find_class(presets.flag(name), options[name])
     if translator := run.train(pairs, output, valid_pairs=valid_pairs, **options):

@@ -1,1 +1,38 @@
-"""The Transformer's layers, written in `keras.ops`. Import them from `keras_transformer`."""
+"""The Transformer's layers, written in `keras.ops`."""
+
+from keras_transformer.layers.attention import (
+    MultiHeadAttention,
+    record_attention,
+    scaled_dot_product_attention,
+)
+from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.layers.decoder import Decoder
+from keras_transformer.layers.decoder_layer import DecoderLayer
+from keras_transformer.layers.embedding import PositionalEmbedding, positional_encoding
+from keras_transformer.layers.encoder import Encoder
+from keras_transformer.layers.encoder_layer import EncoderLayer
+from keras_transformer.layers.feed_forward import FeedForward
+from keras_transformer.layers.masks import (
+    create_look_ahead_mask,
+    create_masks,
+    create_padding_mask,
+    masked_softmax,
+)
+
+__all__ = [
+    "Decoder",
+    "DecoderLayer",
+    "Encoder",
+    "EncoderLayer",
+    "FeedForward",
+    "KeyValueCache",
+    "MultiHeadAttention",
+    "PositionalEmbedding",
+    "create_look_ahead_mask",
+    "create_masks",
+    "create_padding_mask",
+    "masked_softmax",
+    "positional_encoding",
+    "record_attention",
+    "scaled_dot_product_attention",
+]

@@ -45,7 +45,7 @@ def scaled_dot_product_attention(
         The output `[..., Tq, value depth]` and the weights `[..., Tq, Tk]`.
     """
     depth = k.shape[-1]
-    scores = ops.einsum("...qd,...kd->...qk", q, k) * depth**-0.5
+    scores = ops.einsum("...qd,...kd->...qk", q, k) / depth**0.5
     weights = masked_softmax(scores, mask)
     return ops.matmul(weights if dropout is None else dropout(weights), v), weights
 

@@ -2,6 +2,7 @@
 
 import collections
 import io
+import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -45,12 +46,17 @@ class Tokenizer:
         return len(self.vocabulary)
 
     @classmethod
-    def train(cls, texts: Iterable[str], vocab_size: int = 8000) -> Self:
-        """Learn at most `vocab_size` pieces from `texts`, by byte-pair encoding."""
+    def train(cls, texts: Iterable[str], vocab_size: int | None = 8000) -> Self:
+        """Learn at most `vocab_size` pieces from `texts`, by byte-pair encoding.
+
+        None picks a size for a small corpus: 5,120, and more for an alphabet as large as Chinese.
+        """
         # The trainer aborts on very long words, and learns nothing from them.
         sample = [text[:1000].replace(_SPACE_MARK, _ESCAPED_MARK) for text in texts if text.strip()]
         if not sample:
             raise InputError("There is no text to learn a vocabulary from.")
+        counts = collections.Counter(itertools.chain.from_iterable(sample))
+        vocab_size = vocab_size or 5120 + len(counts) // 256 * 256
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
@@ -58,7 +64,7 @@ class Tokenizer:
             model_type="bpe",
             vocab_size=vocab_size,
             hard_vocab_limit=False,  # a small corpus has fewer pieces to offer
-            character_coverage=_character_coverage(sample, vocab_size),
+            character_coverage=_character_coverage(counts, vocab_size),
             byte_fallback=True,
             normalization_rule_name="identity",  # the default turns Chinese "，" into ","
             remove_extra_whitespaces=False,
@@ -104,11 +110,8 @@ def require_list(texts: Sequence[str]) -> None:
         raise TypeError("Pass a list of sentences, not one string.")
 
 
-def _character_coverage(sample: list[str], vocab_size: int) -> float:
+def _character_coverage(counts: collections.Counter[str], vocab_size: int) -> float:
     """Give every character a piece, unless that would leave under a fifth of the ids for words."""
-    counts: collections.Counter[str] = collections.Counter()
-    for text in sample:
-        counts.update(text)
     room = max(0, (vocab_size - _RESERVED_IDS) * 4 // 5)
     coverage = sum(count for _, count in counts.most_common(room)) / counts.total()
     if coverage < 0.98:  # the least that SentencePiece accepts

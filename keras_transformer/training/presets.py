@@ -40,19 +40,24 @@ _POSITIVE = 1e-30
 class Recipe(_Checked):
     """A model's shape and how to train it. The defaults are the `tiny` preset."""
 
-    num_layers: int = _option(3, "Encoder layers.", least=1)
+    num_layers: int = _option(4, "Encoder layers.", least=1)
     num_decoder_layers: int = _option(2, "Decoder layers.", least=1)
     d_model: int = _option(128, "Width of the model.", least=1)
     num_heads: int = _option(4, "Attention heads.", least=1)
-    dff: int = _option(512, "Width of the feed-forward networks.", least=1)
+    dff: int = _option(384, "Width of the feed-forward networks.", least=1)
     norm_first: bool = _option(True, "Normalise before each sublayer, not after.")
     activation: str = _option(
         "relu", "Of the feed-forward networks.", choices=("relu", "gelu", "swish")
     )
     tie_embeddings: str = _option("all", "Embeddings to share.", choices=("none", "target", "all"))
     max_seq_len: int = _option(256, "The most tokens in a sentence.", least=2, below=65537)
-    vocab_size: int = _option(8000, "The most subword pieces to learn.", least=270, below=2**20)
-    dropout_rate: float = _option(0.1, "On embeddings and sublayer outputs.", below=1)
+    vocab_size: int | None = _option(
+        None,
+        "The most subword pieces to learn.  [tiny: 5120, more for Chinese]",
+        least=270,
+        below=2**20,
+    )
+    dropout_rate: float = _option(0.15, "On embeddings and sublayer outputs.", below=1)
     attention_dropout_rate: float = _option(0.0, "On attention weights.", below=1)
     label_smoothing: float = _option(0.1, "The share of each label to spread.", below=1)
     scheduled_sampling: float = _option(0.0, "Share of decoder inputs to predict.", below=1.0000001)
@@ -60,10 +65,10 @@ class Recipe(_Checked):
     schedule: str = _option("linear", "How the rate falls.", choices=("linear", "paper"))
     learning_rate: float | None = _option(6e-3, "The peak rate.", least=_POSITIVE)
     warmup_steps: int = _option(50, "Steps until the peak.", least=1)
-    decay_from: float = _option(0.3, "The share of the run before the linear fall.", below=1)
-    weight_decay: float = _option(0.03, "Of the layers' kernels, relative to their rate.")
+    decay_from: float = _option(0.2, "The share of the run before the linear fall.", below=1)
+    weight_decay: float = _option(0.08, "Of the layers' kernels, relative to their rate.")
     clip_norm: float = _option(0.0, "The gradient's greatest norm; 0 is off.")
-    batch_tokens: int = _option(2048, "Tokens in an update, over all devices.", least=1)
+    batch_tokens: int = _option(3072, "Tokens in an update, over all devices.", least=1)
     accumulation_steps: int = _option(1, "Compute a batch in this many pieces.", least=1)
     average_last: int = _option(1, "Also try the mean of this many last checkpoints.", least=1)
     minutes: float | None = _option(10, "Train for this long.", least=_POSITIVE)
@@ -98,6 +103,7 @@ _PAPER = Recipe(
     dff=2048,
     norm_first=False,
     vocab_size=37_000,
+    dropout_rate=0.1,
     optimizer="adam",
     schedule="paper",
     learning_rate=None,  # that of WarmupSchedule
@@ -114,7 +120,12 @@ _PAPER = Recipe(
 PRESETS: dict[str, Recipe] = {
     "tiny": Recipe(),
     "small": Recipe(
-        num_layers=4, dff=384, dropout_rate=0.25, batch_tokens=3072, minutes=120, epochs=200
+        vocab_size=8000,
+        dropout_rate=0.25,
+        decay_from=0.3,
+        weight_decay=0.03,
+        minutes=120,
+        epochs=200,
     ),
     "classic": dataclasses.replace(
         _PAPER,
