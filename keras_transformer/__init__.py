@@ -32,8 +32,9 @@ _MODULES = {
     "text.pairs": ["read_pairs", "read_parallel"],
     "text.tokenizer": ["Tokenizer"],
     "decoding.options": ["DecodingOptions"],
-    "generation": ["generate", "generate_n_best"],
-    "translator": ["Translator"],
+    "generation": ["Generated", "generate", "generate_n_best"],
+    "translator": ["Hypothesis", "Translator"],
+    "attention_maps": ["AttentionMaps"],
     "evaluation": ["evaluate"],
     "training.loss": ["SmoothedCrossentropy"],
     "training.metrics": ["Perplexity", "TokenAccuracy"],
@@ -42,7 +43,7 @@ _MODULES = {
     "training.schedule": ["WarmupSchedule"],
     "training.run": ["train"],
     "runtime": ["configure_cpu"],
-    "errors": ["InputError", "TooLongError"],
+    "errors": ["InputError", "Interrupted", "MissingExtraError", "TooLongError", "TrainingError"],
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = sorted(_HOMES)

@@ -11,9 +11,9 @@ class InputError(ValueError):
 class TooLongError(InputError):
     """The sentence at `index` has `length` tokens, counting its end token: more than `limit`."""
 
-    def __init__(self, index: int, length: int, limit: int) -> None:
-        super().__init__(index, length, limit)
-        self.index, self.length, self.limit = index, length, limit
+    def __init__(self, index: int, length: int, limit: int, side: str = "source") -> None:
+        super().__init__(index, length, limit, side)
+        self.index, self.length, self.limit, self.side = index, length, limit, side
 
     def __str__(self) -> str:
         return self.at(f"Line {self.index + 1}")
@@ -21,8 +21,8 @@ class TooLongError(InputError):
     def at(self, place: str) -> str:
         """The message, for a sentence that stands at `place`."""
         return (
-            f"{place}: a sentence of {self.length} tokens is over the model's limit of "
-            f"{self.limit}. Shorten it; if it is a paragraph, translate with --split-sentences."
+            f"{place}: a {self.side} sentence of {self.length} tokens is over the model's limit of "
+            f"{self.limit}. Shorten it."
         )
 
 

@@ -37,7 +37,7 @@ def evaluate(
     """
     if not len(sources):
         raise InputError("There are no sentences to evaluate on.")
-    log_probability, correct, tokens = translator.teacher_forced(sources, targets).sum(axis=0)
+    log_probability, correct, tokens = map(sum, translator.teacher_forced(sources, targets))
     translations, references = translator.translate(sources, **options), [list(targets)]
     tokenize = tokenize or bleu_tokenizer(targets)
     bleu, chrf = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize), sacrebleu.CHRF()

@@ -17,6 +17,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.layers.base import custom_classes
 from keras_transformer.layers.masks import get_keras_mask
 from keras_transformer.search_graph import Mode, Search
+from keras_transformer.text.batching import Sequences
 
 
 class Generated(NamedTuple):
@@ -41,7 +42,7 @@ def generate(
     Args:
         model: A `Transformer` or a `LanguageModel`. A decoder-only model of your own works too, if
             it has a `Decoder` as `.decoder` and maps ids to logits.
-        source_ids: `[batch, length]`, padded on the right; or vectors, if the encoder takes those.
+        source_ids: `[batch, length]` padded on the right, lists of ids, or an encoder's vectors.
         bos_id: The start token. A language model puts it before each prompt that lacks it, and
             can do without.
         eos_id: The end token. Without one, only the length limit ends a result.
@@ -223,7 +224,7 @@ def build(model: Any) -> None:
 def _inputs(model: Any, source: Any, prefix: Any, bos_id: int | None) -> dict[str, tf.Tensor]:
     if not hasattr(model, "decoder"):
         raise InputError("`generate` needs a Transformer, or a model with a Decoder as `.decoder`.")
-    translates = stepping.has_encoder(model)
+    translates, pad_id = stepping.has_encoder(model), model.decoder.embedding.pad_id
     if translates and bos_id is None:
         raise InputError("`generate` needs `bos_id`, the token that starts a translation.")
     if not translates and prefix is not None:
@@ -235,11 +236,15 @@ def _inputs(model: Any, source: Any, prefix: Any, bos_id: int | None) -> dict[st
         keep = tf.ones(tf.shape(source)[:2], tf.bool) if keep is None else keep
         inputs = {"source": source, "keep": keep}
     else:
-        inputs = {"source": _id_matrix("source_ids", source)}
-    return inputs if prefix is None else inputs | {"prefix": _id_matrix("prefix_ids", prefix)}
+        inputs = {"source": _id_matrix("source_ids", source, pad_id)}
+    return (
+        inputs if prefix is None else inputs | {"prefix": _id_matrix("prefix_ids", prefix, pad_id)}
+    )
 
 
-def _id_matrix(name: str, ids: Any) -> tf.Tensor:
+def _id_matrix(name: str, ids: Any, pad_id: int) -> tf.Tensor:
+    if isinstance(ids, list) and all(isinstance(row, list) for row in ids):
+        ids = Sequences.of(ids).padded(pad_id)
     ids = tf.cast(ids, tf.int32)
     if ids.shape.rank != 2:
         raise InputError(f"`{name}` must be [batch, length]. Received: shape={ids.shape}")

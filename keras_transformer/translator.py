@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -17,9 +18,10 @@ from keras_transformer.runtime import usable_cores
 from keras_transformer.search_graph import Search
 from keras_transformer.text.batching import Sequences
 from keras_transformer.text.lines import MAX_LINE_CHARACTERS, clean
+from keras_transformer.text.marian_tokenizer import LANGUAGE_TOKEN
 from keras_transformer.text.sentences import join_sentences, split_sentences
 from keras_transformer.text.tokenizer import Tokenizer, require_list
-from keras_transformer.training.loss import score_tokens
+from keras_transformer.token_scores import score_tokens
 
 BATCH_TOKENS = 4096  # source tokens in a batch, times the beam
 
@@ -29,6 +31,14 @@ class Hypothesis(NamedTuple):
 
     text: str
     score: float
+
+
+class TeacherForced(NamedTuple):
+    """For each pair: the target's log-probability, its top-ranked tokens, and all its tokens."""
+
+    log_probabilities: np.ndarray
+    correct: np.ndarray
+    lengths: np.ndarray
 
 
 class Translator:
@@ -136,10 +146,10 @@ class Translator:
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         """The natural log-probability of each target given its source, with its end token."""
-        return self.teacher_forced(sources, targets)[:, 0].tolist()
+        return self.teacher_forced(sources, targets).log_probabilities.tolist()
 
-    def teacher_forced(self, sources: Sequence[str], targets: Sequence[str]) -> np.ndarray:
-        """`[pairs, 3]`: each target's log-probability, its top-ranked tokens, and its length."""
+    def teacher_forced(self, sources: Sequence[str], targets: Sequence[str]) -> TeacherForced:
+        """How well the model predicts each target when it is fed the true previous tokens."""
         source_ids, target_ids = self._encode(sources), self._encode(targets, target=True)
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources but {len(targets)} targets.")
@@ -148,7 +158,7 @@ class Translator:
         for rows in _by_length(lengths, np.arange(len(sources)), 1024):
             batch = (ids.select(rows).padded(pad_id) for ids in (source_ids, target_ids))
             totals[rows] = self._teacher_forced_graph(*batch)
-        return totals
+        return TeacherForced(*totals.T)
 
     def attention(self, text: str, target: str | None = None, **options: Any) -> AttentionMaps:
         """The attention weights of `text` and `target`, which is its translation by default."""
@@ -159,24 +169,18 @@ class Translator:
             chosen = DecodingOptions.for_translation(**options)
             inputs = {"source": tf.constant([source_ids])}
             inputs |= generation.sampling_inputs(chosen, tf.constant([0]))
-            found = generation.run(self.model, self.plan_search(chosen), inputs).ids.numpy()[0, 0]
+            found = generation.run(self.model, plan_search(self, chosen), inputs).ids.numpy()[0, 0]
             target_ids = found[found != self.tokenizer.pad_id].tolist()
         else:
             target_ids = self._encode([target], target=True).ids.tolist()
         return attention_maps(self.model, self.tokenizer, source_ids, target_ids)
 
-    def plan_search(self, options: DecodingOptions, **settings: bool) -> Search:
-        """The search that `translate` runs with these options. The exports run it too."""
-        tokens = self.tokenizer
-        return generation.plan_search(
-            self.model, options, tokens.bos_id, tokens.eos_id, [tokens.unk_id], **settings
-        )
-
     def _encode(self, texts: Sequence[str], target: bool = False) -> Sequences:
         _check_texts(texts)
         ids = Sequences.of(self.tokenizer.encode([clean(text) for text in texts], target=target))
         for index in np.flatnonzero(ids.lengths > self.model.max_seq_len):
-            raise TooLongError(int(index), int(ids.lengths[index]), self.model.max_seq_len)
+            side = "target" if target else "source"
+            raise TooLongError(int(index), int(ids.lengths[index]), self.model.max_seq_len, side)
         return ids
 
     def _encode_prefixes(self, prefixes: Sequence[str], count: int, limit: int) -> Sequences:
@@ -201,7 +205,7 @@ class Translator:
         if prefixes is not None:
             limit = min(options.max_length or self.model.max_seq_len, self.model.max_seq_len)
             sequences["prefix"] = self._encode_prefixes(prefixes, len(texts), limit)
-        search = self.plan_search(options, with_scores=with_scores or options.beam_size > 1)
+        search = plan_search(self, options, with_scores=with_scores or options.beam_size > 1)
         results = [[Hypothesis("", 0.0)] for _ in range(len(texts))]
         places = np.asarray(rows, np.int64).astype(np.int32)
 
@@ -229,7 +233,11 @@ class Translator:
     def _translate_paragraphs(
         self, texts: Sequence[str], language: str, first_row: int, options: DecodingOptions
     ) -> list[str]:
-        paragraphs = [split_sentences(clean(text), language) for text in texts]
+        paragraphs = []
+        for text in map(clean, texts):  # each sentence needs the paragraph's >>deu<<, if it has one
+            token = "".join(re.findall(LANGUAGE_TOKEN, text))
+            sentences = split_sentences(text.removeprefix(token), language)
+            paragraphs.append([f"{token} {sentence}" for sentence in sentences])
         places = [(i, j) for i, sentences in enumerate(paragraphs) for j in range(len(sentences))]
         rows = [first_row + i + j * 1_000_003 for i, j in places]
         try:
@@ -254,6 +262,14 @@ class Translator:
 
         ids = tf.TensorSpec([None, None], tf.int32)
         return tf.function(totals, input_signature=[ids, ids], autograph=False)
+
+
+def plan_search(translator: Translator, options: DecodingOptions, **settings: bool) -> Search:
+    """The search that `translator` runs with these options. The exports run it too."""
+    tokens = translator.tokenizer
+    return generation.plan_search(
+        translator.model, options, tokens.bos_id, tokens.eos_id, [tokens.unk_id], **settings
+    )
 
 
 def _check_texts(texts: Sequence[str]) -> None:

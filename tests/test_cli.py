@@ -110,6 +110,7 @@ def test_evaluate_score_and_attention(cli, translate, translator, tmp_path):
             "fixes --d-model",
         ),
         ("train --output new --steps 5 --minutes 1", "only one of"),
+        (f"train --output new --init {MODEL}", "Give the pairs"),
         ("train --output new --minutes 0", "--minutes must be above 0"),
         ("train --output new --dropout-rate nan", "--dropout-rate"),
         ("train --output new --d-model 100 --num-heads 8", "8 must divide --d-model 100"),

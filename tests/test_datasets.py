@@ -83,6 +83,7 @@ def test_a_real_tfds_builder_in_both_directions(tmp_path, monkeypatch, closed_po
     reverse = datasets.load_dataset("tfds:ted_hrlr_translate/en_to_pt")
     assert list(reverse.validation) == [("hello dev", "olá dev")]
     assert datasets._tfds_builder("wmt14_translate/en-de")[1] == ["en", "de"]
+    assert datasets._tfds_builder("para_crawl/deen")[1] == ["de", "en"]
 
 
 @pytest.mark.parametrize(

@@ -108,8 +108,7 @@ def test_greedy_search_obeys_ragged_prefixes_and_ngram_blocking(model):
 @pytest.mark.parametrize("beam_size", [1, 3, 9])
 @given(st.lists(st.lists(st.sampled_from(WORDS), min_size=1, max_size=9), min_size=2, max_size=12))
 def test_a_result_does_not_depend_on_its_batch(model, beam_size, sentences):
-    batch = tf.ragged.constant(sentences).to_tensor()
-    ids, scores = kt.generate(model, batch, **IDS, beam_size=beam_size)
+    ids, scores = kt.generate(model, sentences, **IDS, beam_size=beam_size)
     for index in (0, -1):
         alone, score = kt.generate(model, [sentences[index]], **IDS, beam_size=beam_size)
         assert rows(alone)[0] == rows(ids)[index]

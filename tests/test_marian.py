@@ -116,6 +116,7 @@ def test_an_imported_model_is_like_any_other(imported, pairs, tmp_path):
 
     expected = imported.translate(sources, 1, max_length=10)
     imported.export(tmp_path / "served", beam_size=1, max_length=10)
+    assert "cc-by-4.0" in (tmp_path / "served" / "export.json").read_text()
     served = tf.saved_model.load(str(tmp_path / "served"))(list(sources))["translation"]
     assert [text.decode() for text in served.numpy()] == expected
 

@@ -73,6 +73,34 @@ def test_json_lines(read, nested):
     assert read(text, columns="de,en") == [(b, a) for a, b in PAIRS]
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        ("It works.", "Es funktioniert."),
+        ("No problem", "No importa"),
+        ("English is fun", "Englisch macht Spaß"),
+    ],
+)
+def test_a_pair_is_not_taken_for_a_header(read, first):
+    assert read(table([first, *PAIRS], "\t")) == [first, *PAIRS]
+
+
+def test_a_metadata_column_is_never_the_source(read):
+    rows = [(f"s{i}f", *pair) for i, pair in enumerate(PAIRS)]
+    assert read(table([("domain", "en", "de"), *rows], ",")) == PAIRS
+    assert read(table([("id", "en", "de"), *rows], ",")) == PAIRS
+    with pytest.raises(kt.InputError, match="--columns"):
+        read(table(rows, "\t"))
+
+
+def test_a_stray_tab_and_a_missing_value(read):
+    text = table([*PAIRS * 9, ("Name:", "John", "Name: Johann")], "\t")
+    with pytest.warns(UserWarning, match="line 37: left out"):
+        assert read(text) == PAIRS * 9
+    assert read(text, columns="1,2")[-1] == ("Name:", "John")
+    assert read('{"en": "Hi", "de": NaN}') == [("Hi", "")]
+
+
 def test_columns_and_header_flags(read):
     text = table([("nr", "frage", "antwort"), *(("7", *pair) for pair in PAIRS)], "\t")
     assert read(text, columns="Frage,antwort") == PAIRS

@@ -135,6 +135,16 @@ def test_the_best_model_survives_a_crash_a_full_disk_and_divergence(
     assert state["step"] == 30 and state["seconds"] > seconds  # it stopped early
 
 
+def test_a_run_may_be_shortened_and_lengthened(tmp_path, scripted):
+    options = SMALL | {"optimizer": "adam", "checkpoint_steps": 3}
+    scripted += [RuntimeError("crash")]
+    with pytest.raises(RuntimeError):
+        kt.train(PAIRS, tmp_path, steps=50, **options)
+    assert kt.train(PAIRS, tmp_path, steps=5, **options).metadata["step"] == 9
+    kt.train(PAIRS, tmp_path, steps=20, **options)
+    assert logged_steps(tmp_path) == [12, 16, 20]
+
+
 def test_averaging_mixed_precision_and_ctrl_c(tmp_path, scripted, cli, monkeypatch):
     flags = ["train", "--output", tmp_path, *SMALL_FLAGS, "--steps=10", "--average-last=3"]
     flags += ["--precision=mixed_float16", "--accumulation-steps=2", "--optimizer=adam"]

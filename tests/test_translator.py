@@ -57,6 +57,14 @@ def test_n_best_prefixes_and_samples(translator):
     assert len(set(samples)) > 1 and samples == sorted(samples, key=lambda sample: -sample.score)
 
 
+def test_each_sentence_of_a_paragraph_keeps_the_language_token(monkeypatch):
+    marian, seen = kt.Translator.load(MODEL.parent / "marian"), []
+    encode = marian.tokenizer.encode
+    monkeypatch.setattr(marian.tokenizer, "encode", lambda t, **o: seen.extend(t) or encode(t, **o))
+    marian.translate([">>deu<< Tom sings. Anna reads."], 1, split_sentences=True, max_length=2)
+    assert seen == [">>deu<< Tom sings.", ">>deu<< Anna reads."]
+
+
 def test_the_length_limit(translator):
     limit = translator.model.max_seq_len
 

@@ -8,6 +8,7 @@ import click
 
 from keras_transformer.cli import options as shared
 from keras_transformer.cli.startup import find_class, start_tensorflow
+from keras_transformer.errors import InputError
 from keras_transformer.training import presets
 
 DEMO_MINUTES = 1
@@ -57,6 +58,11 @@ def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     pairs = corpus.files()
     valid_files = [options.pop(f"valid_{name}") for name in ("source", "target", "pairs")]
     valid_pairs = corpus.open(valid_files[0], valid_files[1], valid_files[2], "--valid-")
+    if pairs and valid_pairs and pairs.sides and valid_pairs.sides == pairs.sides[::-1]:
+        corpus.layout["columns"] = pairs.sides  # the same languages in the other order
+        valid_pairs = corpus.open(None, None, valid_files[2], "--valid-")
+    if not (pairs or corpus.dataset) and (valid_pairs or options["init"]):
+        raise InputError("Give the pairs to train on: --source and --target, --pairs or --dataset.")
     options = shared.given(options)
 
     start_tensorflow("training", code)

@@ -74,10 +74,13 @@ def translate(
             yield from (f"{number}\t{score:.4f}\t{text}" for text, score in hypotheses)
 
     in_view = (output is None and sys.stdout.isatty()) or (path is None and os.isatty(0))
+    pause = 1 if sys.stderr.isatty() else 10  # a log gets a bar only for a long job
     total = None if in_view else _count_lines(path, encoding)
     with (
         streams.open_output(output) as file,
-        tqdm(total=total, unit=" lines", delay=2, disable=in_view) as bar,
+        tqdm(
+            total=total, unit=" lines", delay=pause, mininterval=pause / 5, disable=in_view
+        ) as bar,
     ):
         done = 0
         for chunk in streams.chunks_as_they_come(lines):
@@ -86,7 +89,8 @@ def translate(
             except TooLongError as error:
                 file.writelines(f"{line}\n" for line in results(chunk[: error.index], done))
                 place = f"{display_name(path)}, line {done + error.index + 1}"
-                raise InputError(error.at(place)) from None
+                advice = "" if split_sentences else " For paragraphs, use --split-sentences."
+                raise InputError(error.at(place) + advice) from None
             finally:
                 file.flush()
             done += len(chunk)
@@ -105,6 +109,8 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
     corpus = shared.CorpusFlags(options)
     pairs = corpus.files()
     if pairs is not None:
+        if pairs.notes:
+            click.echo(f"Reading {pairs}.", err=True)
         return pairs
     if corpus.dataset is None:
         raise InputError("Give --source and --target, --pairs or --dataset.")
@@ -144,7 +150,7 @@ def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -
     try:
         result = evaluation.evaluate(translator, sources, targets, **shared.given(options))
     except TooLongError as error:
-        raise InputError(error.at(f"{pairs.name}, line {numbers[error.index]}")) from None
+        raise InputError(error.at(f"{pairs.name}, pair {numbers[error.index]}")) from None
     del result["translations"]
     if as_json:
         return click.echo(json.dumps(result))
@@ -165,11 +171,13 @@ def score(model: str, code: tuple[str, ...], **options: Any) -> None:
     """Print the log-probability that MODEL gives each target, one a line."""
     pairs = _test_pairs(options)
     sum(1 for _ in pairs)  # refuse a faulty file before printing anything
+    if pairs.dropped:
+        raise InputError(f"{pairs.name} has rows that are no pair, which would shift the scores.")
     translator, stream, done = load_translator(model, code), iter(pairs), 0
     while chunk := list(itertools.islice(stream, 4096)):
         try:
             scores = translator.score(*zip(*chunk, strict=True))
         except TooLongError as error:
-            raise InputError(error.at(f"{pairs.name}, line {done + error.index + 1}")) from None
+            raise InputError(error.at(f"{pairs.name}, pair {done + error.index + 1}")) from None
         click.echo("\n".join(f"{value:.4f}" for value in scores))
         done += len(chunk)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.errors import InputError, import_extra
-from keras_transformer.files import new_folder
-from keras_transformer.interop.export import write_sentencepiece_models
+from keras_transformer.interop.export import export_folder, write_sentencepiece_models
 from keras_transformer.layers.base import custom_classes
 from keras_transformer.translator import Translator
 
@@ -28,7 +27,7 @@ def write(translator: Translator, folder: Path, quantize: str | None = None) -> 
         )
 
     specs = import_extra("ctranslate2", "ctranslate2").specs
-    with new_folder(folder) as temporary:
+    with export_folder(translator, folder) as temporary:
         spec = specs.TransformerSpec.from_config(
             (len(model.encoder.layers), len(model.decoder.layers)),
             layer.num_heads,

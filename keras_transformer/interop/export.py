@@ -1,17 +1,20 @@
 """Choosing an exporter, and what the exporters share."""
 
+import contextlib
 import importlib
 import inspect
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
-from keras_transformer.files import PathLike
+from keras_transformer.files import PathLike, new_folder
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.translator import Translator
 
+FORMAT_VERSION = 1
 _MODULES = {"savedmodel": "saved_model", "ctranslate2": "ctranslate2", "litert": "litert"}
 
 
@@ -28,6 +31,15 @@ def export(translator: Translator, folder: PathLike, format: str, **options: Any
     if options.get("quantize") not in (None, "int8"):
         raise InputError(f"`quantize` is 'int8' or None, not {options['quantize']!r}.")
     write(translator, Path(folder), **options)
+
+
+@contextlib.contextmanager
+def export_folder(translator: Translator, folder: Path) -> Iterator[Path]:
+    """A `new_folder` that also records the model's metadata, such as its origin and licence."""
+    with new_folder(folder) as temporary:
+        yield temporary
+        record = {"format_version": FORMAT_VERSION, "metadata": translator.metadata}
+        (temporary / "export.json").write_text(json.dumps(record, indent=2) + "\n")
 
 
 def write_sentencepiece_models(tokenizer: Tokenizer, folder: Path) -> None:

@@ -6,11 +6,10 @@ import tensorflow as tf
 
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
-from keras_transformer.files import new_folder
-from keras_transformer.interop.export import write_tokenizer
+from keras_transformer.interop.export import export_folder, write_tokenizer
 from keras_transformer.layers.base import custom_classes
 from keras_transformer.model_folder import copy_model
-from keras_transformer.translator import Translator
+from keras_transformer.translator import Translator, plan_search
 
 
 def write(
@@ -26,16 +25,18 @@ def write(
     if not 2 <= length <= positions:
         raise InputError(f"--max-source-length is from 2 to the model's {positions}, not {length}.")
     if translator.model.compute_dtype != "float32":
-        translator = Translator(copy_model(translator.model, dtype="float32"), translator.tokenizer)
+        translator = Translator(
+            copy_model(translator.model, dtype="float32"), translator.tokenizer, translator.metadata
+        )
     model, options = translator.model, DecodingOptions(max_length=max_length)
-    search = translator.plan_search(options, fixed_shapes=True, with_scores=False)
+    search = plan_search(translator, options, fixed_shapes=True, with_scores=False)
     names = ", ".join(custom_classes(model))
     if search.mode != "cached":
         raise InputError(
             f"LiteRT needs a cache of fixed size, which {names} cannot use. Export a SavedModel."
         )
 
-    with new_folder(folder) as temporary:
+    with export_folder(translator, folder) as temporary:
         module = tf.Module()
         module.model_variables = [variable.value for variable in model.variables]
         module.translate = tf.function(

@@ -9,10 +9,9 @@ from keras_transformer import generation
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.decoding.problem import Result
 from keras_transformer.errors import InputError
-from keras_transformer.files import new_folder
-from keras_transformer.interop.export import write_tokenizer
+from keras_transformer.interop.export import export_folder, write_tokenizer
 from keras_transformer.text.lines import MAX_LINE_CHARACTERS
-from keras_transformer.translator import BATCH_TOKENS, Translator
+from keras_transformer.translator import BATCH_TOKENS, Translator, plan_search
 
 
 def write(
@@ -30,7 +29,7 @@ def write(
         if folder.is_dir() and not all(p.name.isdigit() for p in folder.glob("[!.]*")):
             raise InputError(f"{folder} holds more than numbered versions. Choose another place.")
         folder /= str(version)
-    with new_folder(folder) as temporary:
+    with export_folder(translator, folder) as temporary:
         module = (IdsToIds if ids_only else TextToText)(translator, options)
         tf.saved_model.save(
             module,
@@ -50,7 +49,7 @@ class _Served(tf.Module):
         super().__init__()
         self.model_variables = [variable.value for variable in translator.model.variables]
         self.translator, self.options = translator, options  # plain objects, and so not saved
-        self.search = translator.plan_search(options)
+        self.search = plan_search(translator, options)
 
     def find(self, ids: tf.RaggedTensor) -> Result:
         """Search in batches of like length. A row with only an end token gives only padding."""

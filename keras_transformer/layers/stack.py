@@ -40,7 +40,9 @@ class Stack(keras.layers.Layer):
         super().__init__(**{"autocast": False, **kwargs})  # ids may arrive as floats
         policy = self.dtype_policy
         self.layer_cls = layer_cls
-        self.layer_option_names = tuple(options)
+        # All options are saved, unless a subclass may set some of them itself.
+        is_ours = layer_cls.__module__.startswith("keras_transformer.")
+        self.layer_option_names = LAYER_OPTIONS if is_ours else tuple(options)
         self.shares_embedding = embedding is not None
         if embedding is None:
             embedding = PositionalEmbedding(

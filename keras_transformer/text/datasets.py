@@ -143,7 +143,7 @@ def _tfds_builder(name: str) -> tuple[Any, list[str]]:
     except tfds.core.DatasetNotFoundError:
         raise InputError(f"TensorFlow Datasets has no data set {dataset}.") from None
     configs = list(builder_cls.builder_configs)
-    match = re.fullmatch(r"(.+?)(_to_|-)(.+)", config)
+    match = re.fullmatch(r"(.+?)(_to_|-)(.+)", config) or re.fullmatch("(..)()(..)", config)
     reverse = match[3] + match[2] + match[1] if match else None
     if (configs or config) and config not in configs and reverse not in configs:
         raise InputError(f"tfds:{dataset} needs /CONFIG, one of: {', '.join(configs[:20]) or '-'}.")
@@ -160,10 +160,13 @@ def _tfds_builder(name: str) -> tuple[Any, list[str]]:
 
 def _prepare(builder: Any, name: str) -> None:
     import tensorflow_datasets as tfds
+    from tensorflow_datasets.core.download.download_manager import NonMatchingChecksumError
 
     manual = Path(builder.data_dir_root) / "downloads" / "manual"
-    urls = list(builder.url_infos or ())
-    if urls and not any(manual.glob("*")):  # TFDS itself retries for minutes
+    infos = builder.url_infos or {}
+    urls = list(infos)
+    by_hand = any(info.filename and (manual / info.filename).exists() for info in infos.values())
+    if urls and not by_hand:  # TFDS itself retries for minutes
         try:
             requests.head(urls[0], timeout=CONNECT_SECONDS)
         except requests.RequestException:
@@ -174,5 +177,10 @@ def _prepare(builder: Any, name: str) -> None:
     config = tfds.download.DownloadConfig(manual_dir=str(manual), try_download_gcs=False)
     try:
         builder.download_and_prepare(download_config=config)
-    except (OSError, AssertionError, tfds.download.DownloadError) as error:
+    except (
+        OSError,
+        AssertionError,
+        tfds.download.DownloadError,
+        NonMatchingChecksumError,
+    ) as error:
         raise InputError(f"Cannot prepare tfds:{name}: {error}") from error

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +21,23 @@ class Pairs:
     Attributes:
         name: How messages call them.
         notes: What the reader decided about the file, such as which row is its header.
+        sides: The names of the source and the target, if the file gives any.
+        dropped: The rows that the latest pass could not make a pair of, by reason.
     """
 
-    def __init__(self, name: str, read: Callable[[], Iterator[Pair]], notes: Sequence[str] = ()):
-        self.name, self._read, self.notes = name, read, list(notes)
+    def __init__(
+        self,
+        name: str,
+        read: Callable[[], Iterator[Pair]],
+        notes: Sequence[str] = (),
+        sides: Sequence[str] = (),
+        dropped: Mapping[str, int] | None = None,
+    ) -> None:
+        self.name, self._read, self.notes, self.sides = name, read, list(notes), list(sides)
+        self.dropped = {} if dropped is None else dropped
+
+    def __str__(self) -> str:
+        return f"{self.name} ({'; '.join(self.notes)})" if self.notes else self.name
 
     def __iter__(self) -> Iterator[Pair]:
         return ((clean(source), clean(target)) for source, target in self._read())
@@ -95,9 +108,9 @@ def read_pairs(
     if format == "jsonl":
         keys = _choose_keys(path, sample[0], wanted)
         note = f"JSON Lines, from {keys[0]} to {keys[1]}"
-        return Pairs(str(path), lambda: _read_json_lines(path, encoding, keys), [note])
+        return Pairs(str(path), lambda: _read_json_lines(path, encoding, keys), [note], keys)
     table = tables.Table(path, encoding, tables.DELIMITERS[format], wanted, header)
-    return Pairs(str(path), table.pairs, table.notes)
+    return Pairs(str(path), table.pairs, table.notes, table.sides, table.dropped)
 
 
 def _refuse_pipe(path: PathLike) -> None:
@@ -114,7 +127,7 @@ def _detect_format(path: PathLike, sample: list[str]) -> str:
 
 def _record(path: PathLike, where: str, line: str) -> dict[str, Any]:
     try:
-        record = json.loads(line)
+        record = json.loads(line, parse_constant=lambda _: None)  # NaN marks a missing value
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", "too deep or too large")
         raise InputError(f"{path}, {where}: not JSON ({reason}).") from None

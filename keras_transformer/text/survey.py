@@ -30,7 +30,7 @@ class Survey:
 
 
 def survey(pairs: Iterable[Pair], seed: int, hold_out: bool) -> Survey:
-    """Read `pairs` once. With `hold_out`, set aside a twentieth of them, 1,000 at the most."""
+    """Read `pairs` once. With `hold_out`, set aside about a twentieth, 1,000 at the most."""
     rng, digest = random.Random(seed), hashlib.sha256()
     sample: list[Pair] = []
     # The sources with the highest seeded hashes are held out, so repeats of one stay together.
@@ -51,8 +51,9 @@ def survey(pairs: Iterable[Pair], seed: int, hold_out: bool) -> Survey:
             heapq.heappush(ranked, (rank, pair))
             if len(ranked) > MAX_HELD_OUT_PAIRS:
                 chosen.remove(heapq.heappop(ranked)[1][0])
-    # Fewer than were ranked: a corpus with few different sources must keep most for training.
-    different = usable if len(ranked) == MAX_HELD_OUT_PAIRS else len(ranked)
-    count = min(max(1, different // 20), len(ranked) if different >= 20_000 else len(ranked) // 2)
+    different = len(ranked)
+    if different == MAX_HELD_OUT_PAIRS:  # the more sources, the higher the lowest hash that is kept
+        different = min(usable, int(different / (1 - int.from_bytes(ranked[0][0]) / 2**256)))
+    count = max(1, different // 20) if different > 1 else 0
     held_out = [pair for _, pair in heapq.nlargest(count, ranked)]
     return Survey(usable, digest.hexdigest(), sample, held_out)

@@ -4,6 +4,7 @@ import collections
 import csv
 import itertools
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 
 from keras_transformer.errors import InputError
@@ -13,21 +14,24 @@ from keras_transformer.text.lines import read_lines
 DELIMITERS = {"tsv": "\t", "csv": ",", "semicolon": ";"}
 
 _SIDES = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")]
-_LANGUAGE_CODES = """
-af am ar az be bg bn bs ca cs cy da de el en eo es et eu fa fi fr ga gl gu ha he hi hr hu
-hy id is it ja ka kk km kn ko la lt lv mk ml mn mr ms mt my nb ne nl nn no pa pl pt ro ru
-si sk sl sq sr sv sw ta te th tl tr uk ur uz vi yo zh zu ara ces cmn deu eng fra fre ger
-hin ita jpn kor nld pol por rus spa tur ukr zho
-"""
-_COLUMN_WORDS = """
-source target src tgt trg input output text sentence sentences translation original
-reference english german french spanish italian portuguese dutch russian czech polish
-turkish arabic hindi chinese japanese korean deutsch englisch français anglais español
-inglés 中文 英文
-"""
-_KNOWN_WORDS = frozenset(_LANGUAGE_CODES.split() + _COLUMN_WORDS.split())
+_LANGUAGE_CODES = frozenset(
+    """
+    af am ar az be bg bn bs ca cs cy da de el en eo es et eu fa fi fr ga gl gu ha he hi hr
+    hu hy id is it ja ka kk km kn ko la lt lv mk ml mn mr ms mt my nb ne nl nn no pa pl pt
+    ro ru si sk sl sq sr sv sw ta te th tl tr uk ur uz vi yo zh zu ara ces cmn deu eng fra
+    fre ger hin ita jpn kor nld pol por rus spa tur ukr zho
+    """.split()
+)
+_COLUMN_WORDS = frozenset(
+    """
+    language phrase segment translated source target src tgt trg input output text
+    sentence sentences translation original reference english german french spanish
+    italian portuguese dutch russian czech polish turkish arabic hindi chinese japanese
+    korean deutsch englisch français anglais español inglés 中文 英文
+    """.split()
+)
 _NAME = re.compile(r"[^\W\d][\w-]*")
-_NUMBER = re.compile(r"[\d.,:/ +-]+")
+_METADATA = re.compile(r"[\d.,:/ +-]+|[\w.:/#-]*\w", re.ASCII)
 
 
 def detect_delimiter(path: PathLike, sample: list[str]) -> str:
@@ -107,13 +111,19 @@ class Table:
         self.columns = self._choose_columns(wanted, rows[self.skip :])
 
         kind = {"\t": "tab-separated", ",": "CSV", ";": "CSV with semicolons"}[delimiter]
-        source, target = (self.header[i].strip() if self.header else i + 1 for i in self.columns)
+        self.sides = [self.header[i].strip() for i in self.columns] if self.header else []
+        source, target = self.sides or [i + 1 for i in self.columns]
         self.notes = [f"{kind}, from column {source} to column {target}"]
+        # Where next to no row has a third column, a further tab is more likely part of the text.
+        wide = sum(any(map(str.strip, row[2:])) for row in rows[self.skip :])
+        self.two_columns = wanted is None and self.width == 2 and 20 * wide <= len(rows)
+        self.dropped: collections.Counter[str] = collections.Counter()
         if self.skip:
             self.notes.append(f"title and header rows skipped: {self.skip}")
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """Yield the two cells of each data row. A missing cell is blank."""
+        self.dropped.clear()
         for number, row in itertools.islice(self._rows(), self.skip, None):
             if row == self.header:  # repeated where files were joined
                 continue
@@ -125,6 +135,15 @@ class Table:
                     f"{len(self.header or ()) or self.width} were expected. "
                     f'Put double quotes round a field that holds "{self.delimiter}".'
                 )
+            if self.two_columns and any(map(str.strip, row[max(2, len(self.header or ())) :])):
+                if not self.dropped:
+                    warnings.warn(
+                        f"{self.path}, line {number}: left out, like any other row with a further "
+                        "tab. To keep their first two columns, give --columns 1,2.",
+                        stacklevel=2,
+                    )
+                self.dropped["with a further tab"] += 1
+                continue
             source, target = (row[i] if i < len(row) else "" for i in self.columns)
             yield source, target
 
@@ -184,27 +203,38 @@ class Table:
         used = [i for i in range(width) if any(cells[i])]
         if len(used) <= 2:
             return used if len(used) == 2 else [0, 1]
+        known = [i for i in used if self.header and _is_known_name(self.header[i])]
+        known = [i for i in known if self.header and self.header[i].strip().casefold() != "id"]
+        if len(known) == 2:
+            return known
         for i in used[:2]:
-            constant = len(cells[i]) > 3 and len(set(cells[i])) == 1
-            named_id = self.header and self.header[i].strip().casefold() in ("", "id", "key")
-            if constant or named_id or all(map(_NUMBER.fullmatch, filter(None, cells[i]))):
+            if _is_metadata(cells[i]):
                 raise InputError(
-                    f"{self.path} has {width} columns, and column {i + 1} does not hold sentences. "
+                    f"{self.path} has {width} columns, and column {i + 1} may not hold sentences. "
                     "Pick the source and the target with --columns, as in --columns 2,3."
                 )
         return used[:2]
 
 
+def _is_known_name(cell: str) -> bool:
+    """Whether `cell` reads like `en`, `de_DE`, `text_en`, `Source text` or `English (US)`."""
+    cell = cell.strip().casefold()
+    words = [word.rstrip("12") for word in re.split(r"[\s_()/-]+", cell.strip(")"))]
+    if re.fullmatch(r"[a-z]{2,3}([_-][a-z]{2,4})?", cell) and words[0] in _LANGUAGE_CODES:
+        return True
+    known = [word in _COLUMN_WORDS or word in _LANGUAGE_CODES for word in words]
+    enough = all(known) or (len(words) == 2 and cell.endswith(")"))
+    return enough and not _COLUMN_WORDS.isdisjoint(words)
+
+
 def _has_known_names(row: list[str]) -> bool:
-    """Whether two cells read like `en`, `de_DE`, `Source text` or `English (US)`."""
+    return len(set(filter(_is_known_name, row))) >= 2
 
-    def known(cell: str) -> bool:
-        words = re.split(r"[\s_()/-]+", cell.strip(")"))
-        return len(words) <= 3 and 2 * sum(
-            word.rstrip("12") in _KNOWN_WORDS for word in words
-        ) >= len(words)
 
-    return sum(map(known, row)) >= 2
+def _is_metadata(cells: list[str]) -> bool:
+    """Whether a column holds numbers, identifiers or one repeated value instead of sentences."""
+    filled = list(filter(None, cells))
+    return all(map(_METADATA.fullmatch, filled)) or (len(filled) > 3 and len(set(filled)) == 1)
 
 
 def _is_words(row: list[str]) -> bool:

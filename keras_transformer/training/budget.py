@@ -13,7 +13,8 @@ class RunState:
     step: int = 0
     seconds: float = 0.0  # of training, without start-up
     tokens: int = 0
-    validated_progress: float = 0.0
+    validated_step: int = 0
+    validated_seconds: float = 0.0
     best_score: list[float] | None = None
     validations_since_best: int = 0
     finished: bool = False
@@ -28,6 +29,8 @@ class Budget:
         if recipe.epochs:
             self.steps = min(self.steps, math.ceil(recipe.epochs * steps_per_epoch))
         self.seconds = 60 * recipe.minutes if recipe.minutes else math.inf
+        # Validations take their time out of the run's, so a short run has fewer.
+        self.validations = max(1, int(min(5, self.seconds / 30)))
 
     def progress(self, state: RunState) -> float:
         """From 0 at the start to 1 at the end."""

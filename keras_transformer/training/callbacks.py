@@ -20,7 +20,6 @@ from keras_transformer.training.presets import RunOptions
 from keras_transformer.training.reporting import Reporter, say
 from keras_transformer.training.validation import Validator
 
-_VALIDATIONS_IN_A_RUN = 5
 _STEPS_IN_A_LOG_ROW = 50
 
 
@@ -89,10 +88,9 @@ class Steering(keras.callbacks.Callback):
         )
 
         progress = self.budget.progress(state)
-        fifth, last_fifth = (
-            int(p * _VALIDATIONS_IN_A_RUN) for p in (progress, state.validated_progress)
-        )
-        validates = progress == 1 or fifth > last_fifth or state.step % options.validate_steps == 0
+        validated = self.budget.progress(RunState(state.validated_step, state.validated_seconds))
+        part, last_part = (int(p * self.budget.validations) for p in (progress, validated))
+        validates = part > last_part or state.step % options.validate_steps == 0
         if self.reporter is not None:
             self.reporter.show(progress, row["loss"])
         if validates:
@@ -115,7 +113,7 @@ class Steering(keras.callbacks.Callback):
     def validate(self) -> dict[str, float]:
         """Score the current weights on the chief, and tell the others if they improved."""
         state, scores = self.state, {}
-        state.validated_progress = self.budget.progress(state)
+        state.validated_step, state.validated_seconds = state.step, state.seconds
         if self.validator is not None:
             scores = self.validator.validate(self.model.get_weights(), state, f"Step {state.step}")
         count = state.validations_since_best if self.validator is not None else 0
@@ -130,6 +128,8 @@ class Steering(keras.callbacks.Callback):
 
     def finish(self) -> None:
         """Try the mean of the last checkpoints, and mark the run as complete."""
+        if self.state.validated_step < self.state.step:  # resumed with a length already reached
+            self.validate()
         if self.validator is not None:
             if self.out_of_patience:
                 say(f"Stopped early: no gain in {self.options.patience} validations.")

@@ -1,27 +1,13 @@
 """Cross-entropy with label smoothing (section 5.4 of the paper)."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 from keras import ops
 
 from keras_transformer.layers.base import Config, Tensor, serializable
 from keras_transformer.layers.masks import with_keras_mask
-
-
-class TokenScores(NamedTuple):
-    """How well each token was predicted."""
-
-    log_probability: Tensor
-    is_top: Tensor
-
-
-def score_tokens(labels: Tensor, logits: Tensor) -> TokenScores:
-    """The log-probability of each label, and whether it has the highest logit."""
-    labels = ops.cast(ops.reshape(labels, ops.shape(logits)[:-1]), "int32")
-    chosen = ops.take_along_axis(logits, labels[..., None], axis=-1)[..., 0]
-    is_top = ops.equal(ops.argmax(logits, axis=-1), labels)
-    return TokenScores(chosen - ops.logsumexp(logits, axis=-1), is_top)
+from keras_transformer.token_scores import TokenScores
 
 
 @serializable

@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_transformer.layers.base import Config, Tensor, serializable
 from keras_transformer.layers.masks import get_keras_mask
-from keras_transformer.training.loss import TokenScores, score_tokens
+from keras_transformer.token_scores import TokenScores, score_tokens
 
 
 class TokenMean(keras.metrics.Mean):

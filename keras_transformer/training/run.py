@@ -111,10 +111,9 @@ class _Run:
             say(f"{preparation.corpus_report(corpus)}.")
             usable = preparation.within_limit(validation, corpus.tokenizer, self.recipe.max_seq_len)
             too_long = len(validation) - len(usable)
-            say(
-                f"Validating on {len(usable):,} pairs"
-                + (f"; {too_long} were too long." if too_long else ".")
-            )
+            origin = "that are held out" if valid_pairs is None else f"of {valid_pairs}"
+            ending = f"; {too_long} were too long." if too_long else "."
+            say(f"Validating on {len(usable):,} pairs {origin}{ending}")
             model = self._model(corpus.tokenizer)
             if self.devices.is_chief and not self.folder.started:
                 self.folder.begin(identity, corpus.tokenizer)
@@ -135,7 +134,7 @@ class _Run:
             raise InputError(
                 f"{pairs.name}: too few different pairs to hold some out for validation."
             )
-        say(f"Reading {'; '.join([pairs.name, *pairs.notes])}.")
+        say(f"Training on {pairs}.")
         identity = self._identity(found.fingerprint, validation)
         held_out = {source for source, _ in found.held_out}
         resumes = self.folder.started
@@ -158,6 +157,8 @@ class _Run:
             seed=seed,
             held_out_sources=held_out,
         )
+        corpus.read += sum(pairs.dropped.values())
+        corpus.dropped.update(pairs.dropped)
         return corpus, validation or found.held_out, identity
 
     def _identity(self, fingerprint: str, validation: list[Pair] | None) -> dict[str, Any]:
@@ -167,12 +168,12 @@ class _Run:
             name: getattr(self.classes.get(name), "__name__", None) for name in presets.CLASSES
         }
         weights = [] if self.start is None else self.start.model.get_weights()
-        return {presets.flag(name): value for name, value in values.items()} | {
-            "the training corpus": fingerprint,
-            "the validation corpus": _digest(
+        return values | {
+            "training_corpus": fingerprint,
+            "validation_corpus": _digest(
                 text.encode() for pair in validation or () for text in pair
             ),
-            "the model of --init": _digest(weight.tobytes() for weight in weights),
+            "init": _digest(weight.tobytes() for weight in weights),
         }
 
     def _model(self, tokenizer: Tokenizer) -> Any:

@@ -12,9 +12,15 @@ import filelock
 from keras_transformer.errors import InputError
 from keras_transformer.files import UNFINISHED, replacing_file
 from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.training.presets import flag
 
 FORMAT_VERSION = 1
 _LOCK = "keras-transformer.lock"
+_DIGESTS = {
+    "training_corpus": "the training corpus",
+    "validation_corpus": "the validation corpus",
+    "init": "the model of --init",
+}
 
 
 class RunFolder:
@@ -85,7 +91,9 @@ class RunFolder:
                 f"A later release started the run in {self.path}. Upgrade to resume it."
             )
         changes = [
-            f"{name} has changed" if name.startswith("the ") else f"{name} was {old}, not {new}"
+            f"{_DIGESTS[name]} has changed"
+            if name in _DIGESTS
+            else f"{flag(name)} was {old}, not {new}"
             for name, old in record["identity"].items()
             if old != (new := identity.get(name))
         ]
