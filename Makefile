@@ -25,7 +25,7 @@ demo: .venv/installed
 	$(KT) translate $(DEMO)/model --input $(DEMO)/phrases.txt
 	$(KT) evaluate $(DEMO)/model --dataset demo
 	$(KT) export $(DEMO)/model $(DEMO)/saved_model
-	TF_CPP_MIN_LOG_LEVEL=3 TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python examples/call_saved_model.py \
+	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python examples/call_saved_model.py \
 		$(DEMO)/saved_model "Will Tom play football in the park on Sunday?"
 
 test: .venv/installed

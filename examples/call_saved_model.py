@@ -3,7 +3,10 @@
 python examples/call_saved_model.py saved_model "A sentence." "Another one."
 """
 
+import os
 import sys
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # fewer start-up messages
 
 import tensorflow as tf
 import tensorflow_text  # noqa: F401  (it registers the tokenizer's operators)

@@ -151,6 +151,14 @@ def test_ctranslate2_scores_as_we_do(options, translator, tmp_path):
     np.testing.assert_allclose(result.log_probs, expected, atol=1e-3)
 
 
+def test_litert_quantises_a_large_vocabulary(tmp_path):
+    """Only a large one takes the fast top-k, whose tables the converter might quantise."""
+    tokenizer = kt.Tokenizer.train((text for pair in kt.demo_pairs(3000) for text in pair), 2048)
+    translator = kt.Translator(small_model(tokenizer.vocab_size), tokenizer)
+    translator.export(tmp_path, "litert", quantize="int8", max_length=4)
+    assert python(ROOT / "examples" / "call_litert.py", tmp_path, "May 1").strip()
+
+
 def test_tensorboard_and_xla(tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

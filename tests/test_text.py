@@ -93,6 +93,16 @@ def test_a_metadata_column_is_never_the_source(read):
         read(table(rows, "\t"))
 
 
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_tabs_with_a_spreadsheets_quotes(read, quoting):
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", quoting=quoting).writerows([("en", "de"), *PAIRS])
+    with pytest.raises(kt.InputError, match="--pairs-format quoted-tsv"):
+        read(text.getvalue())
+    assert read(text.getvalue(), format="quoted-tsv") == PAIRS
+    assert read('"Hi."\t"Hallo."\nGo.\tGeh.\n') == [('"Hi."', '"Hallo."'), ("Go.", "Geh.")]
+
+
 def test_a_stray_tab_and_a_missing_value(read):
     text = table([*PAIRS * 9, ("Name:", "John", "Name: Johann")], "\t")
     with pytest.warns(UserWarning, match="line 37: left out"):

@@ -1,5 +1,6 @@
 """The `export`, `import-marian` and `attention` commands."""
 
+import warnings
 from typing import Any
 
 import click
@@ -32,11 +33,10 @@ from keras_transformer.files import require_vacant
 def export(model: str, folder: str, code: tuple[str, ...], **options: Any) -> None:
     """Write MODEL to DIR for another runtime. Decoding flags are built into a SavedModel."""
     translator = load_translator(model, code)
-    if options["format"] == "litert":
-        with quiet():  # the converter is talkative
-            translator.export(folder, **shared.given(options))
-    else:
+    with quiet(), warnings.catch_warnings(record=True) as caught:
         translator.export(folder, **shared.given(options))
+    for warning in caught:
+        warnings.warn(warning.message, stacklevel=1)
     click.echo(f"Exported to {folder}.", err=True)
 
 

@@ -11,7 +11,9 @@ from keras_transformer.cli.startup import find_class, start_tensorflow
 from keras_transformer.errors import InputError
 from keras_transformer.training import presets
 
-DEMO_MINUTES = 1
+DEMO_MINUTES = 0.75
+# The demo has a few hundred words. A larger vocabulary would learn whole phrases as pieces.
+DEMO_SIZES = {"vocab_size": 700, "batch_tokens": 1024}
 
 
 def _flags_of(cls: type) -> shared.Decorator:
@@ -52,7 +54,7 @@ def _flags_of(cls: type) -> shared.Decorator:
 def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     """Train a translator, or resume its training.
 
-    With no corpus it trains on the demo: generated English and Chinese phrases, for a minute.
+    With no corpus it trains on the demo: generated English and Chinese phrases.
     """
     corpus = shared.CorpusFlags(options)
     pairs = corpus.files()
@@ -73,6 +75,8 @@ def train(output: str, code: tuple[str, ...], **options: Any) -> None:
         name = corpus.dataset or "demo"
         splits = load_dataset(name)
         pairs, valid_pairs = splits.train, valid_pairs or splits.validation
+        if name == "demo" and "init" not in options:
+            options = DEMO_SIZES | options
         if name == "demo" and not options.keys() & set(presets.BUDGET):
             options["minutes"] = DEMO_MINUTES
     for name in options.keys() & set(presets.CLASSES):

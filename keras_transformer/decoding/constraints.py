@@ -40,8 +40,9 @@ def _special_token_bias(problem: Problem, size: int, length: tf.Tensor) -> tf.Te
     """-inf for the suppressed tokens, and for the end token if `length` is too short."""
     never = np.isin(np.arange(size), problem.suppressed_ids)
     banned = [never, never | (np.arange(size) == problem.eos_id)]
-    biases = np.where(banned, -math.inf, 0).astype("float32")
-    return tf.gather(biases, tf.cast(length < problem.options.min_length, tf.int32))
+    always, too_early = np.where(banned, -math.inf, 0).astype("float32")
+    # Not a `gather` of the two: LiteRT would try to quantise that table, and abort on its -inf.
+    return tf.where(length[..., None] < problem.options.min_length, too_early, always)
 
 
 def forbid(

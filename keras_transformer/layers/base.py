@@ -47,8 +47,8 @@ def resolve_class(option: str, value: type | Config, base: type) -> Any:
         cls = cls or getattr(sys.modules.get(module), name, None)
         if cls is None:
             raise ValueError(
-                f"The model needs the class {name} from the module {module}. Import it before "
-                "loading, or pass it in `custom_objects` (on the command line: --code FILE.py)."
+                f"The model needs the class {name.rpartition('>')[2]} from the module {module}. "
+                "Name its file with --code; in Python, import it first or pass `custom_objects`."
             )
     if not (isinstance(cls, type) and issubclass(cls, base)):
         raise ValueError(f"`{option}` must be a subclass of {base.__name__}. Received: {cls!r}")
@@ -68,10 +68,13 @@ def options_to_config(options: Config) -> Config:
 
 def custom_classes(model: keras.layers.Layer) -> list[str]:
     """Names of the classes in `model` whose behaviour is not this package's own."""
-    names = {
-        type(layer).__name__
+    custom = {
+        type(layer)
         for layer in model._flatten_layers()
         if not type(layer).__module__.startswith("keras_transformer.")
         or vars(layer).keys() & {"call", "attend", "split_heads"}  # replaced on the instance
     }
+    # Keras' own layers are worth naming only if no class of the user's has brought them in.
+    users = {cls for cls in custom if not cls.__module__.startswith("keras.")}
+    names = {cls.__name__ for cls in users or custom}
     return sorted(names)

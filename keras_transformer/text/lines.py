@@ -14,7 +14,7 @@ MAX_LINE_CHARACTERS = 1_000_000
 
 # What `str.splitlines` would break at. Only LF ends a line; these count as spaces within one.
 _BREAKS = re.compile("\r\n|[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")  # undecodable bytes arrive as surrogates
+_UNDECODED = re.compile("[\ud800-\udfff]")  # undecodable bytes arrive as surrogates
 
 
 def clean(text: str) -> str:
@@ -35,8 +35,13 @@ def read_lines(path: PathLike | None, encoding: str = "utf-8") -> Iterator[str]:
             while line := file.readline(MAX_LINE_CHARACTERS + 2):
                 number += 1
                 line = line.removesuffix("\n").removesuffix("\r")
-                if _NOT_TEXT.search(line):
+                if _UNDECODED.search(line):
                     raise UnicodeError
+                if "\0" in line:
+                    raise InputError(
+                        f"{name}, line {number}: a NUL character, so this is not {encoding.upper()} "
+                        "text. Remove it or, if the file is UTF-16, give --encoding utf-16-le."
+                    )
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(
                         f"{name}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} "

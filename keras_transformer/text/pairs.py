@@ -12,7 +12,7 @@ from keras_transformer.text import tables
 from keras_transformer.text.lines import clean, read_lines
 
 Pair = tuple[str, str]
-FORMATS = ("tsv", "csv", "semicolon", "jsonl")
+FORMATS = (*tables.DELIMITERS, "jsonl")
 
 
 class Pairs:
@@ -87,7 +87,7 @@ def read_pairs(
         columns: The source and the target, by name or by position from 1: `"en,de"` or `(2, 1)`.
         header: Whether a row of column names precedes the data. By default it is recognised, and
             a doubtful case is refused.
-        format: One of "tsv", "csv", "semicolon" and "jsonl", for when the content is ambiguous.
+        format: "tsv", "quoted-tsv", "csv", "semicolon" or "jsonl", if the content is ambiguous.
         encoding: Of the text.
     """
     names = columns.split(",") if isinstance(columns, str) else columns
@@ -109,7 +109,7 @@ def read_pairs(
         keys = _choose_keys(path, sample[0], wanted)
         note = f"JSON Lines, from {keys[0]} to {keys[1]}"
         return Pairs(str(path), lambda: _read_json_lines(path, encoding, keys), [note], keys)
-    table = tables.Table(path, encoding, tables.DELIMITERS[format], wanted, header)
+    table = tables.Table(path, encoding, format, wanted, header)
     return Pairs(str(path), table.pairs, table.notes, table.sides, table.dropped)
 
 

@@ -11,7 +11,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.lines import read_lines
 
-DELIMITERS = {"tsv": "\t", "csv": ",", "semicolon": ";"}
+DELIMITERS = {"tsv": "\t", "quoted-tsv": "\t", "csv": ",", "semicolon": ";"}
 
 _SIDES = [("source", "target"), ("src", "tgt"), ("src", "trg"), ("input", "output")]
 _LANGUAGE_CODES = frozenset(
@@ -37,6 +37,11 @@ _METADATA = re.compile(r"[\d.,:/ +-]+|[\w.:/#-]*\w", re.ASCII)
 def detect_delimiter(path: PathLike, sample: list[str]) -> str:
     """Name the format of the non-blank lines `sample`."""
     if 2 * sum("\t" in line for line in sample) > len(sample):
+        if _looks_quoted(sample):
+            raise InputError(
+                f"{path} is tab-separated, but quoted as spreadsheets do it. Choose with "
+                "--pairs-format quoted-tsv, or --pairs-format tsv if the quotes are text."
+            )
         return "tsv"
     agreement = {name: _agreement(sample, DELIMITERS[name]) for name in ("csv", "semicolon")}
     best = max(agreement, key=lambda name: agreement[name])
@@ -51,6 +56,15 @@ def detect_delimiter(path: PathLike, sample: list[str]) -> str:
             "Choose with --pairs-format csv or --pairs-format semicolon."
         )
     return best
+
+
+def _looks_quoted(sample: list[str]) -> bool:
+    """Whether all quotes enclose cells, and either are doubled inside one or enclose every one."""
+    cells = [cell for line in sample for cell in line.split("\t") if cell]
+    quoted = [cell for cell in cells if '"' in cell]
+    if not all(re.fullmatch(r'"([^"]|"")*"', cell) for cell in quoted):
+        return False
+    return 2 < len(quoted) == len(cells) or any('"' in cell[1:-1] for cell in quoted)
 
 
 def _agreement(sample: list[str], delimiter: str) -> float:
@@ -92,11 +106,12 @@ class Table:
         self,
         path: PathLike,
         encoding: str,
-        delimiter: str,
+        format: str,
         wanted: list[str] | None,
         header: bool | None,
     ) -> None:
-        self.path, self.encoding, self.delimiter = path, encoding, delimiter
+        self.path, self.encoding, self.delimiter = path, encoding, DELIMITERS[format]
+        self.quotes_are_text = format == "tsv"
         sample = list(itertools.islice(self._rows(), 200))
         if not any(len(row) > 1 for _, row in sample):
             raise InputError(f"{path} has no row with two columns. Check --pairs-format.")
@@ -110,7 +125,7 @@ class Table:
             self.skip, self.header = header_index + 1, rows[header_index]
         self.columns = self._choose_columns(wanted, rows[self.skip :])
 
-        kind = {"\t": "tab-separated", ",": "CSV", ";": "CSV with semicolons"}[delimiter]
+        kind = {"\t": "tab-separated", ",": "CSV", ";": "CSV with semicolons"}[self.delimiter]
         self.sides = [self.header[i].strip() for i in self.columns] if self.header else []
         source, target = self.sides or [i + 1 for i in self.columns]
         self.notes = [f"{kind}, from column {source} to column {target}"]
@@ -149,7 +164,7 @@ class Table:
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         lines = read_lines(self.path, self.encoding)
-        if self.delimiter == "\t":  # quotes are text
+        if self.quotes_are_text:
             rows: Iterable[tuple[int, list[str]]] = enumerate((x.split("\t") for x in lines), 1)
         else:
             rows = self._csv_rows(lines)

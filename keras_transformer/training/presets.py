@@ -64,7 +64,7 @@ class Recipe(_Checked):
     optimizer: str = _option("muon", "Muon updates the layers' kernels.", choices=("muon", "adam"))
     schedule: str = _option("linear", "How the rate falls.", choices=("linear", "paper"))
     learning_rate: float | None = _option(6e-3, "The peak rate.", least=_POSITIVE)
-    warmup_steps: int = _option(50, "Steps until the peak.", least=1)
+    warmup_steps: int = _option(50, "Steps until the peak; fewer in a short run.", least=1)
     decay_from: float = _option(0.2, "The share of the run before the linear fall.", below=1)
     weight_decay: float = _option(0.08, "Of the layers' kernels, relative to their rate.")
     clip_norm: float = _option(0.0, "The gradient's greatest norm; 0 is off.")
