@@ -1,6 +1,7 @@
 """Build the API reference from the docstrings: python docs/build_reference.py FOLDER"""
 
 import sys
+import warnings
 from pathlib import Path
 
 import pdoc
@@ -12,6 +13,8 @@ BASES = ["layers.residual", "layers.stack", "fitting"]
 
 if undocumented := [name for name in kt.__all__ if not getattr(kt, name).__doc__]:
     sys.exit(f"No docstring: {', '.join(undocumented)}")
+vars(kt).update({name: getattr(kt, name) for name in kt.__all__})  # pdoc misses lazy names
+warnings.filterwarnings("error", ".*does not resolve")
 folder = Path(sys.argv[1])
 pdoc.render.configure(docformat="google", show_source=False, search=False)
 pdoc.pdoc(
@@ -20,4 +23,6 @@ pdoc.pdoc(
 page = (folder / "keras_transformer.html").read_text("utf-8")
 if missing := [name for name in kt.__all__ if f'id="{name}"' not in page]:
     sys.exit(f"Not in the reference: {', '.join(missing)}")
+if "the method to override" not in page:
+    sys.exit("The reference lacks the methods' docstrings.")
 print(f"Wrote {folder / 'keras_transformer.html'}")

@@ -39,8 +39,8 @@ def read_lines(path: PathLike | None, encoding: str = "utf-8") -> Iterator[str]:
                     raise UnicodeError
                 if "\0" in line:
                     raise InputError(
-                        f"{name}, line {number}: a NUL character, so this is not {encoding.upper()} "
-                        "text. Remove it or, if the file is UTF-16, give --encoding utf-16-le."
+                        f"{name}, line {number}: a NUL character, so not {encoding.upper()} text. "
+                        "Remove it or, if the file is UTF-16, give --encoding utf-16-le."
                     )
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(

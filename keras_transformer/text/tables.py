@@ -127,7 +127,7 @@ class Table:
 
         kind = {"\t": "tab-separated", ",": "CSV", ";": "CSV with semicolons"}[self.delimiter]
         self.sides = [self.header[i].strip() for i in self.columns] if self.header else []
-        source, target = self.sides or [i + 1 for i in self.columns]
+        source, target = self.sides or [str(i + 1) for i in self.columns]
         self.notes = [f"{kind}, from column {source} to column {target}"]
         # Where next to no row has a third column, a further tab is more likely part of the text.
         wide = sum(any(map(str.strip, row[2:])) for row in rows[self.skip :])
