@@ -87,5 +87,5 @@ def test_commands_flags_and_links_in_the_docs(page):
         for flag in p.opts + p.secondary_opts
     }
     assert set(re.findall(r"`(--[a-z-]+)", text)) <= flags | {"--help"}
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for link in re.findall(r"\]\((?!http)([\w./-]+)[)#]", text):
         assert (page.parent / link).exists(), link
