@@ -131,9 +131,10 @@ class SequenceModel(keras.Model):
 
         return steps.test_step(self, *args)
 
-    def _make_function(self, step: Any) -> Any:
-        keras_function = super()._make_function(step)
-        if self.run_eagerly or self.jit_compile or self.steps_per_execution > 1:
+    def _make_function(self, step: Any, *args: Any, **kwargs: Any) -> Any:
+        keras_function = super()._make_function(step, *args, **kwargs)
+        special = self.run_eagerly or self.jit_compile or self.steps_per_execution > 1
+        if special or not _on_tensorflow():
             return keras_function
         from keras_transformer import steps
 
@@ -144,7 +145,9 @@ class SequenceModel(keras.Model):
     def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
         # Keras' version averages the first batch over the replicas, which fails on several workers
         # and on a batch that splits unevenly.
-        if self._distribute_strategy is not None:
+        if not _on_tensorflow():
+            super()._maybe_symbolic_build(iterator, data_batch)
+        elif self._distribute_strategy is not None:
             from keras_transformer import steps
 
             if iterator is not None:

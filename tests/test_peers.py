@@ -86,7 +86,8 @@ def test_the_stacks_match_nn_transformer(norm_first, activation):
         )
 
 
-def test_the_same_logits_on_keras_pytorch_backend(tmp_path):
+@pytest.mark.parametrize("backend", ["torch", "jax"])
+def test_the_same_logits_on_keras_other_backends(backend, tmp_path):
     model, language_model = (
         small_model(layers=2),
         kt.LanguageModel(1, 16, 2, 24, 12, norm_first=True),
@@ -96,16 +97,16 @@ def test_the_same_logits_on_keras_pytorch_backend(tmp_path):
     model.save(tmp_path / "a.keras")
     language_model.save(tmp_path / "b.keras")
     script = """
-import json, keras, keras_transformer as kt
+import json, os, keras, keras_transformer as kt
 from helpers import random_batch
-assert keras.backend.backend() == "torch"
+assert keras.backend.backend() == os.environ["KERAS_BACKEND"]
 x, y = random_batch()
 a, b = (keras.models.load_model(f"{FOLDER}/{name}.keras") for name in "ab")
 outputs = [t.tolist() for t in (a(x), b(x[1]), a.encoder(x[0]))]
 a.compile(keras.optimizers.Adam(0.01), kt.SmoothedCrossentropy(), metrics=[kt.TokenAccuracy()])
 print(json.dumps([outputs, a.fit(x, y, epochs=9, verbose=0).history["loss"]]))
 """
-    there = {"cwd": ROOT / "tests", "env": os.environ | {"KERAS_BACKEND": "torch"}}
+    there = {"cwd": ROOT / "tests", "env": os.environ | {"KERAS_BACKEND": backend}}
     outputs, losses = json.loads(python("-c", f"FOLDER = {str(tmp_path)!r}{script}", **there))
     for output, wanted in zip(outputs, expected, strict=True):
         np.testing.assert_allclose(output, wanted, atol=1e-4)
