@@ -1,5 +1,6 @@
 """The base of the models: Keras' `compile` and `fit`, made to count tokens and not sentences."""
 
+import math
 from typing import Any
 
 import keras
@@ -55,9 +56,10 @@ class SequenceModel(keras.Model):
         accumulation_steps: int = 1,
         parallel_parts: int = 1,
         scheduled_sampling: float = 0.0,
+        consistency: float = 0.0,
         **kwargs: Any,
     ) -> None:
-        """`keras.Model.compile`, with three more options for the TensorFlow backend.
+        """`keras.Model.compile`, with four more options for the TensorFlow backend.
 
         `jit_compile` is off unless asked for, because XLA compiles once for every batch shape.
 
@@ -68,13 +70,20 @@ class SequenceModel(keras.Model):
                 small model's operations are too short to share between cores; its parts are not.
             scheduled_sampling: The share of the decoder's inputs to replace, in training, with the
                 model's own predictions.
+            consistency: Pass each batch through the model twice, with different dropout, and pull
+                each pass's predictions towards the other's with this weight. A step takes twice as
+                long. The reported loss leaves this term out.
         """
         if not 0 <= scheduled_sampling <= 1:
             raise ValueError(f"`scheduled_sampling` is from 0 to 1. Received: {scheduled_sampling}")
+        if not 0 <= consistency < math.inf:
+            raise ValueError(f"`consistency` is 0 or more. Received: {consistency}")
         self.accumulation_steps = positive_int("accumulation_steps", accumulation_steps)
         self.parallel_parts = positive_int("parallel_parts", parallel_parts)
         self.scheduled_sampling = float(scheduled_sampling)
-        if not _on_tensorflow() and (accumulation_steps * parallel_parts > 1 or scheduled_sampling):
+        self.consistency = float(consistency)
+        in_use = accumulation_steps * parallel_parts > 1 or scheduled_sampling or consistency
+        if in_use and not _on_tensorflow():
             raise ValueError(f"These options need the TensorFlow backend: {STEP_OPTIONS}")
         if _on_tensorflow() and kwargs.get("jit_compile", "auto") == "auto":
             kwargs["jit_compile"] = False
@@ -155,7 +164,7 @@ class SequenceModel(keras.Model):
             steps.build_in_scope(self, data_batch)
 
 
-STEP_OPTIONS = ("accumulation_steps", "parallel_parts", "scheduled_sampling")
+STEP_OPTIONS = ("accumulation_steps", "parallel_parts", "scheduled_sampling", "consistency")
 
 
 def _on_tensorflow() -> bool:

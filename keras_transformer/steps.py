@@ -14,6 +14,7 @@ import tensorflow as tf
 from keras_transformer.fitting import SequenceModel
 from keras_transformer.layers.base import Config, Tensor
 from keras_transformer.layers.output_projection import OutputProjection
+from keras_transformer.training.consistency import disagreement, twice
 
 Batch = tuple[Any, Tensor, Tensor | None]  # inputs, labels, sample weights
 
@@ -128,6 +129,8 @@ def _count_tokens(model: SequenceModel, batch: Batch) -> Tensor:
 def _gradients(model: SequenceModel, part: Batch, all_tokens: Tensor) -> tuple[list[Tensor], Any]:
     if model.scheduled_sampling:
         part = (_mix_in_predictions(model, part[0]), *part[1:])
+    if model.consistency:
+        part, all_tokens = twice(part), 2 * all_tokens
     with tf.GradientTape() as tape:
         loss, record = _loss(model, part, training=True)
         if getattr(model.loss, "reduction", None) != "sum":
@@ -140,13 +143,17 @@ def _gradients(model: SequenceModel, part: Batch, all_tokens: Tensor) -> tuple[l
 def _loss(model: SequenceModel, batch: Batch, training: bool) -> tuple[Tensor, Any]:
     """The mean loss of the batch's tokens, and a function that adds the batch to the metrics."""
     x, y, sample_weight = batch
+    consistency = model.consistency if training else 0.0
     if sample_weight is None and _can_skip_logits(model):
-        loss, update_metrics = _loss_without_logits(model, x, y, training)
+        loss, update_metrics = _loss_without_logits(model, x, y, training, consistency)
     else:
         logits = model(x, **({"training": training} if model._call_has_training_arg else {}))
         loss = model._compute_loss(x, y, logits, sample_weight, training)
         if getattr(model.loss, "reduction", None) != "sum":
             loss *= model.distribute_strategy.num_replicas_in_sync  # Keras has divided by it
+        if consistency:
+            penalty = consistency * disagreement(logits, model.real_labels(y))
+            loss += penalty - tf.stop_gradient(penalty)  # it is trained on, but not reported
         update_metrics = functools.partial(model.compute_metrics, x, y, logits, sample_weight)
 
     def record() -> None:
@@ -184,7 +191,7 @@ def _can_skip_logits(model: SequenceModel) -> bool:
 
 
 def _loss_without_logits(
-    model: SequenceModel, x: Any, y: Tensor, training: bool
+    model: SequenceModel, x: Any, y: Tensor, training: bool, consistency: float
 ) -> tuple[Tensor, Any]:
     """Let the loss do the projection: of real positions only, and with no gradient of logits."""
     model._clear_losses()
@@ -197,7 +204,7 @@ def _loss_without_logits(
         hidden, labels, keep = (tf.gather(t, real) for t in (hidden, labels, keep))
     weights = tf.cast(keep, tf.float32)
     losses, scores = model.loss.from_projection(
-        labels, hidden, model.output_matrix, model.output_projection.bias
+        labels, hidden, model.output_matrix, model.output_projection.bias, consistency
     )
     loss = tf.math.divide_no_nan(tf.reduce_sum(losses * weights), tf.reduce_sum(weights))
     loss += sum(tf.reduce_sum(tf.cast(extra, loss.dtype)) for extra in model.losses)

@@ -141,6 +141,37 @@ def test_scheduled_sampling_feeds_the_models_own_predictions():
     assert_same_weights(model, reference)
 
 
+class TellsPassesApart(kt.FeedForward):
+    """Stands in for dropout: it scales the two halves of a batch differently."""
+
+    def call(self, x):
+        rows = tf.shape(x)[0]
+        return super().call(x) * tf.where(tf.range(rows) < rows // 2, 3.0, -2.0)[:, None, None]
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [(PlainLoss, {}), (kt.SmoothedCrossentropy, {"accumulation_steps": 2, "parallel_parts": 2})],
+)
+def test_consistency_pulls_each_pass_towards_the_other(loss, options):
+    model, reference = twins(feed_forward_cls=TellsPassesApart, output_bias=True)
+    model.compile(keras.optimizers.SGD(1.0), loss(), consistency=1.5, **options)
+    reported = model.fit(X, Y, verbose=0).history["loss"][0]
+    with tf.GradientTape() as tape:
+        passes = tf.split(reference(tuple(np.tile(ids, (2, 1)) for ids in X)), 2)
+        first, second = (tf.nn.log_softmax(logits)[Y != 0] for logits in passes)
+        labels = 0.9 * np.eye(12)[Y[Y != 0]] + 0.1 / 12
+        plain = -tf.reduce_sum((first + second) * labels) / (2 * len(labels))
+        pull = -tf.reduce_sum(first * np.exp(second) + second * np.exp(first)) / (2 * len(labels))
+        total = plain + 1.5 * pull
+    assert np.abs(np.exp(first) - np.exp(second)).max() > 0.1
+    weights = reference.trainable_weights
+    for weight, gradient in zip(weights, tape.gradient(total, weights), strict=True):
+        weight.assign_sub(tf.convert_to_tensor(gradient))
+    assert reported == pytest.approx(float(plain), 1e-5)
+    assert_same_weights(model, reference)
+
+
 def test_fused_adam_equals_keras_adam():
     rng, results = np.random.default_rng(0), []
     gradients = rng.normal(size=(4, 3, 2)).astype("float32")

@@ -43,7 +43,12 @@ class SmoothedCrossentropy(keras.losses.Loss):
         return log_normalizer - (1 - self.label_smoothing) * chosen - self.label_smoothing * mean
 
     def from_projection(
-        self, labels: Tensor, hidden: Tensor, matrix: Tensor, bias: Tensor | None
+        self,
+        labels: Tensor,
+        hidden: Tensor,
+        matrix: Tensor,
+        bias: Tensor | None,
+        consistency: float = 0.0,
     ) -> tuple[Tensor, TokenScores]:
         """The losses of the logits `hidden matrixᵀ + bias`, faster than by computing those first.
 
@@ -52,7 +57,9 @@ class SmoothedCrossentropy(keras.losses.Loss):
         """
         from keras_transformer.training.normalizer import log_normalizer
 
-        normalizer, is_top = log_normalizer(hidden, ops.cast(matrix, hidden.dtype), bias, labels)
+        normalizer, is_top = log_normalizer(
+            hidden, ops.cast(matrix, hidden.dtype), bias, labels, consistency
+        )
         hidden, matrix = ops.cast(hidden, "float32"), ops.cast(matrix, "float32")
         chosen = ops.sum(hidden * ops.take(matrix, labels, axis=0), axis=-1)
         mean = ops.sum(hidden * ops.mean(matrix, axis=0), axis=-1)

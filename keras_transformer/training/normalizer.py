@@ -4,15 +4,23 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_transformer.training.consistency import other_pass
+
 
 def log_normalizer(
-    hidden: tf.Tensor, matrix: tf.Tensor, bias: Any, labels: tf.Tensor
+    hidden: tf.Tensor, matrix: tf.Tensor, bias: Any, labels: tf.Tensor, consistency: float = 0.0
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """`logsumexp(hidden matrixᵀ + bias)` for each row, and 1.0 where no logit beats the label's.
 
     The gradient is written by hand. It is the softmax times a factor for each row, and moving that
     factor onto the narrow operands saves every pass over `[tokens, vocabulary]` but the products.
+
+    With `consistency`, the rows are two passes over the same tokens, and the gradient includes that
+    of `consistency.disagreement`. That is linear in the softmax, so it too moves onto the operands.
     """
+
+    def pulled(rows: tf.Tensor) -> tf.Tensor:
+        return rows + consistency * (rows - other_pass(rows)) if consistency else rows
 
     @tf.custom_gradient
     def compute(hidden: tf.Tensor, matrix: tf.Tensor, *bias: tf.Tensor) -> Any:
@@ -31,8 +39,8 @@ def log_normalizer(
                 tf.cast(softmax, hidden.dtype),
             )
             return [
-                factor * tf.matmul(narrow, matrix),
-                tf.matmul(narrow, factor * hidden, transpose_a=True),
+                factor * pulled(tf.matmul(narrow, matrix)),
+                tf.matmul(narrow, factor * pulled(hidden), transpose_a=True),
                 *(tf.matmul(upstream[None], softmax)[0] for _ in bias),
             ]
 

@@ -70,6 +70,7 @@ def compile_model(model: Transformer, recipe: Recipe, options: RunOptions) -> No
         accumulation_steps=recipe.accumulation_steps,
         parallel_parts=2 if alone_on_a_cpu else 1,
         scheduled_sampling=recipe.scheduled_sampling,
+        consistency=recipe.consistency,
     )
     model.optimizer.build(model.trainable_weights)
 
