@@ -264,7 +264,7 @@ def _check_lengths(
         rows, forced = inputs["prefix"].shape
         if rows != source.shape[0]:
             raise InputError(f"There are {source.shape[0]} sources but {rows} prefixes.")
-        if (forced or 0) > min(options.max_length or limit, limit):
+        if (forced or 0) > options.output_limit(limit):
             raise InputError(
                 f"A prefix of {forced} tokens exceeds max_length or the model's limit."
             )

@@ -102,7 +102,7 @@ class Search:
             ids = tf.where(ids[:, :1] == self.bos_id, ids, started)
         prompt = _count(ids[:, 1:] != embedding.pad_id)
         positions = embedding.max_seq_len
-        new_tokens = min(self.options.max_length or positions, positions)
+        new_tokens = self.options.output_limit(positions)
         terms = {
             "forced": prompt,
             "prompt": prompt,

@@ -7,7 +7,9 @@ import tensorflow as tf
 
 from keras_transformer.decoding.problem import State, Step
 from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.layers.linear import times_transposed
 from keras_transformer.layers.masks import get_keras_mask, with_keras_mask
+from keras_transformer.layers.output_projection import Product, projecting_with
 
 
 def has_encoder(model: Any) -> bool:
@@ -72,14 +74,24 @@ def cached_step(
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         source, source_keys = state.per_sentence
         cache = KeyValueCache(t, state.per_hypothesis, source_keys, capacity)
-        logits = logits_of(model, tf.gather(ids, t, axis=1)[:, None], source, cache=cache)
+        with projecting_with(product):
+            logits = logits_of(model, tf.gather(ids, t, axis=1)[:, None], source, cache=cache)
         past = cache.self_attention.entries
         return tf.reshape(logits, [-1, logits.shape[-1]]), state._replace(per_hypothesis=past)
 
-    # One trial step shows the cache's layout, whatever the layers are, and projects the source.
-    # Nothing else of it is used, so TensorFlow prunes the rest.
-    trial = KeyValueCache()
-    logits_of(model, tf.ones([hypotheses, 1], tf.int32), source, cache=trial)
+    # One trial step shows the cache's layout and the output matrix, whatever the layers are, and
+    # projects the source. Nothing else of it is used, so TensorFlow prunes the rest.
+    trial, matrices = KeyValueCache(), []
+
+    def note_matrix(x: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+        matrices.append(matrix)
+        return times_transposed(x, matrix)
+
+    with projecting_with(note_matrix):
+        logits_of(model, tf.ones([hypotheses, 1], tf.int32), source, cache=trial)
+    product: Product = times_transposed
+    if len(matrices) == 1 and not capacity:
+        product = _transposed_once(matrices[0], hypotheses)
 
     def empty(keys: tf.Tensor) -> tf.Tensor:
         _, heads, _, depth = keys.shape
@@ -91,3 +103,23 @@ def cached_step(
 
     past = tf.nest.map_structure(empty, trial.self_attention.entries)
     return step, State(past, (source, trial.cross_attention.entries))
+
+
+def _transposed_once(matrix: tf.Tensor, hypotheses: tf.Tensor) -> Product:
+    """`x Wᵀ` for the steps of one search, with `W` transposed before the first of them.
+
+    Otherwise each product rearranges all of `W`, which for a few rows takes longer than the
+    arithmetic. The product of a single row does not, so a search for one does without the copy.
+    """
+    transposed = tf.cond(
+        hypotheses > 1, lambda: tf.transpose(matrix), lambda: tf.transpose(matrix[:0])
+    )
+
+    def product(x: tf.Tensor, same_matrix: tf.Tensor) -> tf.Tensor:
+        logits = tf.cond(
+            tf.shape(x)[0] > 1, lambda: x @ transposed, lambda: times_transposed(x, matrix)
+        )
+        logits.set_shape([None, matrix.shape[0]])
+        return logits
+
+    return product

@@ -4,6 +4,7 @@ import concurrent.futures
 import functools
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,7 +24,8 @@ from keras_transformer.text.sentences import join_sentences, split_sentences
 from keras_transformer.text.tokenizer import Tokenizer, require_list
 from keras_transformer.token_scores import score_tokens
 
-BATCH_TOKENS = 4096  # source tokens in a batch, times the beam
+BATCH_TOKENS = 3072  # source tokens in a batch, times the beam
+LEAST_BATCH_TOKENS = 512  # below this, a batch of its own costs more than another core gains
 
 
 class Hypothesis(NamedTuple):
@@ -140,7 +142,7 @@ class Translator:
     ) -> list[list[Hypothesis]]:
         """Like `translate`, with up to `n_best` scored translations of each text, best first."""
         chosen = DecodingOptions.for_translation(n_best=n_best, **options)
-        require_list(texts)
+        _check_texts(texts)
         rows = range(first_row, first_row + len(texts))
         return self._search(texts, rows, prefixes, chosen, with_scores=True)
 
@@ -150,6 +152,8 @@ class Translator:
 
     def teacher_forced(self, sources: Sequence[str], targets: Sequence[str]) -> TeacherForced:
         """How well the model predicts each target when it is fed the true previous tokens."""
+        _check_texts(sources)
+        _check_texts(targets)
         source_ids, target_ids = self._encode(sources), self._encode(targets, target=True)
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources but {len(targets)} targets.")
@@ -162,6 +166,7 @@ class Translator:
 
     def attention(self, text: str, target: str | None = None, **options: Any) -> AttentionMaps:
         """The attention weights of `text` and `target`, which is its translation by default."""
+        _check_texts([text] if target is None else [text, target])
         if not clean(text):
             raise InputError("There is no text to show the attention of.")
         source_ids = self._encode([text]).ids.tolist()
@@ -176,7 +181,6 @@ class Translator:
         return attention_maps(self.model, self.tokenizer, source_ids, target_ids)
 
     def _encode(self, texts: Sequence[str], target: bool = False) -> Sequences:
-        _check_texts(texts)
         ids = Sequences.of(self.tokenizer.encode([clean(text) for text in texts], target=target))
         for index in np.flatnonzero(ids.lengths > self.model.max_seq_len):
             side = "target" if target else "source"
@@ -203,7 +207,7 @@ class Translator:
     ) -> list[list[Hypothesis]]:
         sequences = {"source": self._encode(texts)}
         if prefixes is not None:
-            limit = min(options.max_length or self.model.max_seq_len, self.model.max_seq_len)
+            limit = options.output_limit(self.model.max_seq_len)
             sequences["prefix"] = self._encode_prefixes(prefixes, len(texts), limit)
         search = plan_search(self, options, with_scores=with_scores or options.beam_size > 1)
         results = [[Hypothesis("", 0.0)] for _ in range(len(texts))]
@@ -215,18 +219,23 @@ class Translator:
             }
             inputs |= generation.sampling_inputs(options, places[batch])
             ids, scores = (x.numpy() for x in generation.run(self.model, search, inputs))
-            decoded = iter(self.tokenizer.decode(ids.reshape(-1, ids.shape[2]).tolist()))
+            ids = ids.reshape(-1, ids.shape[2])
+            real = ids != self.tokenizer.pad_id  # most of the width is padding
+            tokens = iter(ids[real].tolist())
+            decoded = iter(self.tokenizer.decode([[*islice(tokens, n)] for n in real.sum(axis=1)]))
             for index, row in zip(batch, scores.tolist(), strict=True):
                 found = [Hypothesis(clean(next(decoded)), score) for score in row]
                 results[index] = found[:1] + [other for other in found[1:] if other.score > -np.inf]
 
         lengths = sequences["source"].lengths
-        budget = BATCH_TOKENS // max(options.beam_size, options.n_best)
-        batches = list(_by_length(lengths, np.flatnonzero(lengths > 1), budget))
+        width, threads = max(options.beam_size, options.n_best), min(usable_cores(), 8)
+        batches = list(
+            _by_length(width * lengths, np.flatnonzero(lengths > 1), BATCH_TOKENS, threads)
+        )
         if len(batches) == 1:
             translate_batch(batches[0])
         else:  # the operations of one step are too small to keep every core busy
-            with concurrent.futures.ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
+            with concurrent.futures.ThreadPoolExecutor(threads) as pool:
                 list(pool.map(translate_batch, batches))
         return results
 
@@ -283,10 +292,18 @@ def _check_texts(texts: Sequence[str]) -> None:
             )
 
 
-def _by_length(lengths: np.ndarray, rows: np.ndarray, budget: int) -> Iterator[np.ndarray]:
-    """Cut `rows`, longest first, into batches of at most `budget` tokens with padding."""
+def _by_length(
+    lengths: np.ndarray, rows: np.ndarray, budget: int, threads: int = 1
+) -> Iterator[np.ndarray]:
+    """Cut `rows`, longest first, into batches of at most `budget` tokens with padding.
+
+    No batch takes more than one thread's share of what is left, so the threads end together.
+    """
     rows = rows[np.argsort(-lengths[rows], kind="stable")]
+    left = int(lengths[rows].sum())
     while len(rows):
-        size = max(1, budget // lengths[rows[0]])
+        share = budget if threads == 1 else max(LEAST_BATCH_TOKENS, left // threads)
+        size = max(1, min(budget, share) // lengths[rows[0]])
+        left -= lengths[rows[:size]].sum()
         yield rows[:size]
         rows = rows[size:]

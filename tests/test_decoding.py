@@ -12,6 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
+from keras_transformer.decoding.beam import beam_search
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.decoding.problem import Problem, State
 from keras_transformer.decoding.selection import log_normalizer, top_k
 
 BOS, EOS, WORDS = 2, 3, (1, 4, 5)
@@ -76,6 +79,30 @@ def test_a_beam_as_wide_as_all_outputs_is_exhaustive(model, options, reference):
         expected_scores, expected = zip(*exhaustive(model, source, **reference)[:5], strict=True)
         assert rows(found) == list(expected)
         np.testing.assert_allclose(found_scores, expected_scores, atol=1e-5)
+
+
+@pytest.mark.parametrize(("early_stop", "length"), [(False, 20), (True, 1)])
+def test_only_the_exact_stop_waits_for_a_distant_winner(early_stop, length):
+    def step(ids, t, state):  # end at once, or pay dearly for a word after which all is certain
+        first = tf.constant([-99, -99, -99, 0, -2.0, -99])
+        later = tf.constant([-99, -99, -99, -99, 0.0, -99])
+        return tf.tile(tf.where(t == 0, first, later)[None], [tf.shape(ids)[0], 1]), state
+
+    options = DecodingOptions(beam_size=2, min_length=0, early_stop=early_stop)
+    problem = Problem(step, options, BOS, EOS, 0, (0, BOS))
+    start, terms = tf.constant([[BOS] + [0] * 20]), {"limit": tf.constant([20])}
+    ids, _ = beam_search(problem, start, terms, State((), ()))
+    assert np.count_nonzero(ids[0, 0, 1:]) == length
+
+
+@pytest.mark.parametrize("tie_embeddings", ["none", "all"])
+def test_the_transposed_output_matrix_is_current(tie_embeddings):
+    model = small_model(vocab=6, tie_embeddings=tie_embeddings)
+    for _ in range(2):
+        fast, plain = (kt.generate(model, SOURCE, **IDS, use_cache=x) for x in (True, False))
+        assert rows(fast.ids) == rows(plain.ids)
+        np.testing.assert_allclose(fast.scores, plain.scores, atol=1e-5)
+        model.output_matrix.assign(model.output_matrix[::-1] * 2)
 
 
 def test_n_best_with_too_few_outputs(model):

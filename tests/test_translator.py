@@ -23,6 +23,18 @@ def test_order_blanks_and_batching(translator, monkeypatch):
         translator.translate("A string")
 
 
+def test_batches_shrink_so_that_threads_end_together():
+    lengths, rows = np.full(400, 10), np.arange(400)
+    alone, shared = (list(translator_module._by_length(lengths, rows, 3000, n)) for n in (1, 2))
+    assert [len(batch) for batch in alone] == [300, 100]
+    assert [len(batch) for batch in shared] == [200, 100, 51, 49]
+    np.testing.assert_array_equal(np.concatenate(shared), rows)
+
+
+def test_stopping_early_keeps_a_trained_models_translations(translator):
+    assert translator.translate(PHRASES) == translator.translate(PHRASES, early_stop=False)
+
+
 def test_greedy_text_is_the_same_with_scores_or_without(translator):
     scored = translator.translate_n_best(PHRASES, 1, beam_size=1)
     assert translator.translate(PHRASES, 1) == [found[0].text for found in scored]

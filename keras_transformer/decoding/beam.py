@@ -18,12 +18,15 @@ from keras_transformer.decoding.problem import (
     write_column,
 )
 
+LOOK_AHEAD = 4  # the further tokens, each at no cost, that `early_stop` grants a live hypothesis
+
 
 class Live(NamedTuple):
     """The hypotheses that have not ended, likeliest first. An empty place has -inf."""
 
     ids: tf.Tensor  # [sentences, beam, width]
     log_probabilities: tf.Tensor  # [sentences, beam]
+    parents: tf.Tensor  # [sentences, beam]: their rows in the state that the last step left
 
 
 class Candidates(NamedTuple):
@@ -41,7 +44,10 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
     def advance(t: tf.Tensor, batch: Batch) -> Batch:
         terms = batch.terms
         ids = tf.reshape(batch.live.ids, [-1, tf.shape(batch.live.ids)[2]])
-        logits, state = problem.step(ids, t, batch.state)  # [sentences * beam, vocabulary]
+        # Reordered only now, the state is copied once even if sentences have just been dropped.
+        past = take_rows(batch.state.per_hypothesis, tf.reshape(batch.live.parents, [-1]))
+        state = batch.state._replace(per_hypothesis=past)
+        logits, state = problem.step(ids, t, state)  # [sentences * beam, vocabulary]
         candidates = _extend(problem, batch, logits, ids, t)
         new_ids = write_column(tf.gather(ids, candidates.parents), t + 1, candidates.tokens)
 
@@ -57,19 +63,25 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
 
         going_on = tf.where(ends, -math.inf, candidates.log_probabilities)
         log_probabilities, chosen = tf.math.top_k(going_on, beam)
-        live = Live(tf.gather(new_ids, chosen, batch_dims=1), log_probabilities)
-        parents = tf.reshape(tf.gather(candidates.parents, chosen, batch_dims=1), [-1])
-        state = state._replace(per_hypothesis=take_rows(state.per_hypothesis, parents))
+        parents = tf.gather(candidates.parents, chosen, batch_dims=1)
+        live = Live(tf.gather(new_ids, chosen, batch_dims=1), log_probabilities, parents)
 
         # A log-probability only falls, so no live hypothesis can score more than it has now over
         # the divisor of the greatest length. If that beats no finished one, the search is over.
-        bound = log_probabilities[:, 0] / length_divisor(terms["limit"], terms, options)
+        longest = terms["limit"]
+        if options.early_stop:
+            longest = tf.minimum(longest, t + 1 + LOOK_AHEAD)
+        bound = log_probabilities[:, 0] / length_divisor(longest, terms, options)
         done = batch.done | at_limit | (bound <= finished.scores[:, -1])
         return batch._replace(done=done, state=state, live=live, best=finished)
 
     zeros = tf.zeros_like(terms["limit"], tf.float32)[:, None]
     # All beams start alike, so only one of them is live.
-    live = Live(tf.tile(ids[:, None], [1, beam, 1]), zeros + ([0.0] + [-math.inf] * (beam - 1)))
+    live = Live(
+        tf.tile(ids[:, None], [1, beam, 1]),
+        zeros + ([0.0] + [-math.inf] * (beam - 1)),
+        tf.range(tf.shape(ids)[0])[:, None] * beam + tf.range(beam),
+    )
     nothing = Result(
         tf.zeros_like(live.ids[:, : options.n_best]) + problem.pad_id,
         zeros + [-math.inf] * options.n_best,

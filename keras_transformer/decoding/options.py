@@ -19,6 +19,9 @@ class DecodingOptions:
         n_best: Results for each sentence: at most `beam_size`, or any number of samples.
         length_penalty: A result's score is its log-probability over `length ** length_penalty`,
             where the length counts the end token. Higher favours longer results.
+        early_stop: End a beam search when no live hypothesis could win within a few more tokens.
+            Off, it goes on until none could win at any length, which takes longer and seldom
+            changes the result. It is on by default in `Translator`, and off in `generate`.
         min_length: Tokens that must come before the end token.
         max_length: The most tokens to produce. By default twice the source's length plus ten, and
             never more than the model has positions for.
@@ -38,6 +41,7 @@ class DecodingOptions:
     beam_size: int = 1
     n_best: int = 1
     length_penalty: float = 1.0
+    early_stop: bool = False
     min_length: int = 1
     max_length: int | None = None
     sample: bool = False
@@ -82,10 +86,14 @@ class DecodingOptions:
 
     @classmethod
     def for_translation(cls, **options: Any) -> "DecodingOptions":
-        """These options, with a beam of 4 (or of `n_best`) unless they give one or sample."""
+        """These options. Unless they say otherwise, a beam of 4 (or `n_best`) that stops early."""
         if options.get("beam_size") is None:
             options["beam_size"] = 1 if options.get("sample") else max(4, options.get("n_best", 1))
-        return cls(**options)
+        return cls(**{"early_stop": options["beam_size"] != 1} | options)
+
+    def output_limit(self, positions: int) -> int:
+        """The most tokens that any result can have, from a model with this many positions."""
+        return min(self.max_length or positions, positions)
 
     def changed(self) -> dict[str, Any]:
         """The options that differ from their defaults."""

@@ -57,7 +57,7 @@ Terms = dict[str, tf.Tensor]
 
 
 class Batch(NamedTuple):
-    """The sentences that are still being searched. Every tensor has them on its first axis."""
+    """The sentences that are still being searched. Their tensors have them on the first axis."""
 
     rows: tf.Tensor  # their places in the input
     done: tf.Tensor
@@ -104,10 +104,11 @@ def _any_batch_size(tensor: tf.Tensor) -> tf.TensorShape:
 
 def _without_done(batch: Batch, beam_size: int) -> Batch:
     sentences = tf.cast(tf.where(~batch.done)[:, 0], tf.int32)
-    hypotheses = tf.reshape(sentences[:, None] * beam_size + tf.range(beam_size), [-1])
+    if beam_size == 1:
+        return take_rows(batch, sentences)
+    # A beam search picks its hypotheses' rows at the start of each step.
     kept = take_rows(batch._replace(state=State((), batch.state.per_sentence)), sentences)
-    state = State(take_rows(batch.state.per_hypothesis, hypotheses), kept.state.per_sentence)
-    return kept._replace(state=state)
+    return kept._replace(state=State(batch.state.per_hypothesis, kept.state.per_sentence))
 
 
 def take_rows(tensors: Any, rows: tf.Tensor) -> Any:

@@ -1,5 +1,8 @@
 """The linear layer that turns the decoder's output into logits (section 3.4 of the paper)."""
 
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -7,6 +10,11 @@ from keras import ops
 
 from keras_transformer.layers.base import Config, Shape, Tensor, serializable
 from keras_transformer.layers.linear import times_transposed
+
+Product = Callable[[Tensor, Tensor], Tensor]  # (x, W) -> x Wᵀ
+_product: contextvars.ContextVar[Product] = contextvars.ContextVar(
+    "product", default=times_transposed
+)
 
 
 @serializable
@@ -38,7 +46,7 @@ class OutputProjection(keras.layers.Layer):
     def call(self, x: Tensor, embeddings: Tensor | None = None) -> Tensor:
         matrix = ops.cast(embeddings if self.tied else self.matrix, x.dtype)
         rows = ops.reshape(x, (-1, x.shape[-1]))
-        logits = ops.cast(times_transposed(rows, matrix), "float32")
+        logits = ops.cast(_product.get()(rows, matrix), "float32")
         if self.use_bias:
             logits = ops.add(logits, self.bias)
         return ops.reshape(logits, (*ops.shape(x)[:-1], self.vocab_size))
@@ -46,3 +54,13 @@ class OutputProjection(keras.layers.Layer):
     def get_config(self) -> Config:
         config = {"vocab_size": self.vocab_size, "tied": self.tied, "use_bias": self.use_bias}
         return super().get_config() | config
+
+
+@contextlib.contextmanager
+def projecting_with(product: Product) -> Iterator[None]:
+    """Let `product` compute `x Wᵀ` inside the block. A decoding loop knows a faster way."""
+    token = _product.set(product)
+    try:
+        yield
+    finally:
+        _product.reset(token)
