@@ -132,10 +132,19 @@ def run(model: Any, search: Search, inputs: dict[str, Any]) -> Result:
         return _memory(model).graph(model, search, inputs)(inputs)
     sentences = len(inputs["source"])
     inputs = {name: _round_up(model, tensor) for name, tensor in inputs.items()}
-    ids, scores = _memory(model).graph(model, search, inputs)(inputs)
+    ids, scores = _call_unchecked(_memory(model).graph(model, search, inputs), inputs)
     if len(inputs["source"]) == sentences:
         return Result(ids, scores)
     return Result(ids[:sentences], scores[:sentences])
+
+
+def _call_unchecked(graph: Any, inputs: dict[str, Any]) -> Result:
+    """`graph(inputs)`, for inputs of the very shapes and types that it was traced with.
+
+    TensorFlow's check of them is a noticeable part of the wait for one sentence.
+    """
+    tensors = [tf.convert_to_tensor(inputs[name]) for name in sorted(inputs)]
+    return graph._call_flat(tensors, graph.captured_inputs)
 
 
 def _round_up(model: Any, tensor: Any) -> np.ndarray:

@@ -24,7 +24,7 @@ from keras_transformer.text.sentences import join_sentences, split_sentences
 from keras_transformer.text.tokenizer import Tokenizer, require_list
 from keras_transformer.token_scores import score_tokens
 
-BATCH_TOKENS = 3072  # source tokens in a batch, times the beam
+BATCH_TOKENS = 4096  # source tokens in a batch, times the beam
 LEAST_BATCH_TOKENS = 512  # below this, a batch of its own costs more than another core gains
 
 

@@ -142,9 +142,11 @@ def test_a_result_does_not_depend_on_its_batch(model, beam_size, sentences):
         assert float(score[0]) == pytest.approx(float(scores[index]), abs=1e-5)
 
 
-def test_a_compiled_beam_equals_the_plain_one(model):
+@pytest.mark.parametrize("options", [{}, {"prefix_ids": [[5, 1], [4, 0], [0, 0]]}])
+def test_a_compiled_beam_equals_the_plain_one(model, options):
     plain, compiled = (
-        kt.generate(model, SOURCE, **IDS, beam_size=3, jit_compile=x) for x in (False, True)
+        kt.generate(model, SOURCE, **IDS, beam_size=3, jit_compile=x, **options)
+        for x in (False, True)
     )
     assert rows(plain.ids) == rows(compiled.ids)
     np.testing.assert_allclose(plain.scores, compiled.scores, atol=1e-5)
