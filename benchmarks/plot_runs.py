@@ -14,7 +14,7 @@ for run in runs:
         rows = [row for row in csv.DictReader(file) if row["val_bleu"]]
     minutes, bleu = ([float(row[name]) for row in rows] for name in ("minutes", "val_bleu"))
     axes.plot(minutes, bleu, "o-", label=run.name)
-axes.set(xlabel="Minutes of training", ylabel="Validation BLEU (greedy, cased)", xlim=0)
+axes.set(xlabel="Minutes of training", ylabel="Validation BLEU (greedy)", xlim=0)
 axes.grid(alpha=0.3)
 axes.legend()
 figure.savefig(output)

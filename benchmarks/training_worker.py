@@ -66,19 +66,20 @@ def keras_hub(shape: SimpleNamespace) -> Fit:
     return keras_fit(model)
 
 
-def pytorch(shape: SimpleNamespace) -> Fit:
+def pytorch(shape: SimpleNamespace, device: str = "cpu", compiled: bool = False) -> Fit:
     import torch
     from torch.nn import functional
 
-    depth, width = shape.num_layers, shape.d_model
+    on_gpu, depth, width = device != "cpu", shape.num_layers, shape.d_model
     model = torch.nn.Transformer(width, shape.num_heads, depth, depth, shape.dff, batch_first=True)
     for module in model.modules():  # keep only the dropout that the paper has
         if isinstance(module, torch.nn.MultiheadAttention):
             module.dropout = 0.0
         elif hasattr(module, "linear1"):
             module.dropout.p = 0.0
-    embedding = torch.nn.Parameter(torch.randn(shape.vocab_size, width) * width**-0.5)
-    positions = torch.randn(1024, width)
+    model.to(device)
+    embedding = torch.nn.Parameter(torch.randn(shape.vocab_size, width).to(device) * width**-0.5)
+    positions = torch.randn(1024, width).to(device)
     optimizer = torch.optim.Adam([embedding, *model.parameters()], 1e-4, fused=True)
 
     def embed(ids: torch.Tensor) -> torch.Tensor:
@@ -86,24 +87,32 @@ def pytorch(shape: SimpleNamespace) -> Fit:
             functional.embedding(ids, embedding) * width**0.5 + positions[: ids.shape[1]], 0.1
         )
 
+    def loss_of(source: torch.Tensor, target: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        output = model(
+            embed(source),
+            embed(target),
+            tgt_mask=model.generate_square_subsequent_mask(target.shape[1], device),
+            tgt_is_causal=True,
+            src_key_padding_mask=source == 0,
+            memory_key_padding_mask=source == 0,
+        ).flatten(0, 1)
+        labels = labels.flatten()
+        if not on_gpu:  # a GPU would have to stop and wait for the count
+            output, labels = output[labels != 0], labels[labels != 0]
+        logits = output @ embedding.T
+        return functional.cross_entropy(logits, labels, ignore_index=0, label_smoothing=0.1)
+
+    forward = torch.compile(loss_of) if compiled else loss_of
+
     def fit(batches: Batches) -> None:
         for inputs, labels in batches:
-            source, target, labels = (torch.from_numpy(ids).long() for ids in (*inputs, labels))
-            output = model(
-                embed(source),
-                embed(target),
-                tgt_mask=model.generate_square_subsequent_mask(target.shape[1]),
-                tgt_is_causal=True,
-                src_key_padding_mask=source == 0,
-                memory_key_padding_mask=source == 0,
-            )
-            real = labels != 0
-            loss = functional.cross_entropy(
-                output[real] @ embedding.T, labels[real], label_smoothing=0.1
-            )
+            tensors = (torch.from_numpy(ids).long() for ids in (*inputs, labels))
+            with torch.autocast(device, torch.bfloat16, enabled=on_gpu):
+                loss = forward(*(ids.to(device, non_blocking=True) for ids in tensors))
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
+        loss.item()  # waits for the device
 
     return fit
 

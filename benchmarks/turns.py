@@ -15,13 +15,13 @@ from pathlib import Path
 Jobs = dict[str, Callable[[], float]]  # each does a round of work and returns how much it did
 
 
-def serve(jobs: Jobs) -> None:
+def serve(jobs: Jobs, peak: Callable[[], float] | None = None) -> None:
     """In a worker: run the job named on each line of input, and answer with its rate."""
     for line in sys.stdin:
         start = time.perf_counter()
         amount = jobs[line.strip()]()
         rate = amount / (time.perf_counter() - start)
-        print("RESULT", json.dumps([rate, own_peak_megabytes()]), flush=True)
+        print("RESULT", json.dumps([rate, (peak or own_peak_megabytes)()]), flush=True)
 
 
 def own_peak_megabytes() -> float:
