@@ -3,9 +3,11 @@ import os
 import subprocess
 
 import pytest
+import tensorflow as tf
 from helpers import COMMAND, MODEL, PHRASES, SMALL_FLAGS, python, run, snapshot, write_parallel
 
 import keras_transformer as kt
+from keras_transformer import generation
 
 
 def test_help_and_import_leave_tensorflow_alone():
@@ -64,6 +66,19 @@ def test_decoding_flags(translate, translator):
     expected = translator.translate_n_best(PHRASES[:1], 3)[0]
     assert output.splitlines() == [f"1\t{score:.4f}\t{text}" for text, score in expected]
     assert translate(PHRASES[0], "--prefix=在伦敦，")[1].startswith("在伦敦，")
+
+
+@pytest.mark.parametrize(("flags", "expected"), [([], True), (["--no-early-stop"], False)])
+def test_the_early_stop_flag_reaches_the_search(flags, expected, translate, monkeypatch):
+    seen = []
+
+    def run(model, search, inputs):
+        seen.append(search.options.early_stop)
+        return generation.Result(tf.constant([[[3]]]), tf.zeros([1, 1]))
+
+    monkeypatch.setattr(generation, "run", run)
+    assert translate(PHRASES[0], *flags)[0] == 0
+    assert set(seen) == {expected}
 
 
 def test_what_precedes_a_long_sentence_is_kept(translate, translator, tmp_path):

@@ -33,6 +33,7 @@ def in_graph(tokenizer):
 def test_nothing_is_lost_in_python_or_in_the_graph(tokenizer, in_graph, text):
     ids = tokenizer.encode([text])
     assert tokenizer.decode(ids) == [text]
+    assert tokenizer.encode([text] * 200) == ids * 200  # many texts take another path
     assert tokenizer.unk_id not in ids[0]
     assert in_graph.encode(tf.constant([text])).to_list() == ids
     assert in_graph.decode(tf.ragged.constant(ids)).numpy()[0].decode().lstrip() == text.lstrip()

@@ -80,8 +80,9 @@ class Tokenizer:
         """The ids of each text, with the end token. `target` says which language it is in."""
         require_list(texts)
         escaped = [text.replace(_SPACE_MARK, _ESCAPED_MARK) for text in texts]
-        threads = 1 if len(escaped) < 200 else -1  # starting threads costs more than a few texts
-        return self._processor.encode(escaped, add_eos=True, num_threads=threads)
+        if len(escaped) < 200:  # a list starts threads, which costs more than a few texts do
+            return [self._processor.encode(text, add_eos=True) for text in escaped]
+        return self._processor.encode(escaped, add_eos=True)
 
     def decode(self, ids: Iterable[Iterable[int]]) -> list[str]:
         """The text of each row of ids, without special tokens."""
