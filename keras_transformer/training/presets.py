@@ -120,14 +120,7 @@ _PAPER = Recipe(
 
 PRESETS: dict[str, Recipe] = {
     "tiny": Recipe(),
-    "small": Recipe(
-        vocab_size=8000,
-        dropout_rate=0.25,
-        decay_from=0.3,
-        weight_decay=0.03,
-        minutes=120,
-        epochs=200,
-    ),
+    "small": Recipe(dropout_rate=0.2, consistency=2.0, learning_rate=5e-3, minutes=100),
     "classic": dataclasses.replace(
         _PAPER,
         num_layers=4,
