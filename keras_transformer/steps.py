@@ -11,10 +11,10 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_transformer.consistency import disagreement, twice
 from keras_transformer.fitting import SequenceModel
 from keras_transformer.layers.base import Config, Tensor
 from keras_transformer.layers.output_projection import OutputProjection
-from keras_transformer.training.consistency import disagreement, twice
 
 Batch = tuple[Any, Tensor, Tensor | None]  # inputs, labels, sample weights
 

@@ -12,7 +12,7 @@ from helpers import ROOT, SMALL_FLAGS, python, run
 LEVELS = [
     {"errors", "files", "runtime"},
     {"layers", "text", "decoding"},
-    {"fitting", "steps", "model", "language_model"},
+    {"consistency", "fitting", "steps", "model", "language_model"},
 ]
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.training.consistency import other_pass
+from keras_transformer.consistency import other_pass
 
 
 def log_normalizer(
