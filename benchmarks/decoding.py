@@ -54,26 +54,29 @@ def main() -> None:
             translator.save(folder / "model")
             translator.export(folder / "ct2", "ctranslate2")
             (folder / "jobs.json").write_text(json.dumps(jobs))
+            shortlist = translator.make_shortlist(target for _, target in pairs)
+            (folder / "shortlist.json").write_text(json.dumps(sorted(shortlist)))
             run(size, folder, arguments.rounds)
 
 
 def run(size: str, folder: Path, rounds: int) -> None:
-    ours, xla, uncached, batches, threads = workers = [
+    ours, short, xla, uncached, batches, threads = workers = [
         turns.Worker(sys.executable, WORKER, system, folder)
-        for system in ("ours", "xla", "uncached", "ct2_batches", "ct2_threads")
+        for system in ("ours", "shortlist", "xla", "uncached", "ct2_batches", "ct2_threads")
     ]
     peers = {
         "CTranslate2, a batch on each core": batches,
         "CTranslate2, all cores on a batch": threads,
     }
     both = {"keras_transformer": ours} | peers
+    with_shortlist = both | {"Ours with a shortlist": short}
     turns.compare(
         f"`{size}`, greedy: sentences a second",
         "greedy",
-        both | {"Our loop without the cache": uncached},
+        with_shortlist | {"Our loop without the cache": uncached},
         rounds,
     )
-    turns.compare(f"`{size}`, beam 4: sentences a second", "beam", both, rounds)
+    turns.compare(f"`{size}`, beam 4: sentences a second", "beam", with_shortlist, rounds)
     single = {"keras_transformer with XLA": xla} | both
     turns.compare(
         f"`{size}`, one sentence, greedy: milliseconds", "single", single, rounds, as_time=True

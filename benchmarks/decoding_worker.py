@@ -14,7 +14,7 @@ from keras_transformer.runtime import usable_cores
 Translate = Callable[[list[str], int, int | None], list[str]]
 
 
-def ours(folder: Path, **options: bool) -> Translate:
+def ours(folder: Path, **options: object) -> Translate:
     kt.configure_cpu("decoding")
     translator = kt.Translator.load(folder / "model")
     return lambda texts, beam, length: translator.translate(
@@ -49,6 +49,9 @@ def main(system: str, folder: Path) -> None:
     translate = {
         "ours": lambda: ours(folder),
         "xla": lambda: ours(folder, jit_compile=True),
+        "shortlist": lambda: ours(
+            folder, shortlist=frozenset(json.loads((folder / "shortlist.json").read_text()))
+        ),
         "uncached": lambda: ours(folder, use_cache=False),
         "ct2_batches": lambda: ctranslate2(folder, usable_cores(), 1),
         "ct2_threads": lambda: ctranslate2(folder, 1, usable_cores()),

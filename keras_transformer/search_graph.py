@@ -10,6 +10,9 @@ from keras_transformer.decoding.beam import beam_search
 from keras_transformer.decoding.greedy import greedy_search
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.decoding.problem import Problem, Result, State, Step, Terms
+from keras_transformer.decoding.shortlist import Shortlist
+from keras_transformer.errors import InputError
+from keras_transformer.layers.output_projection import projects_plainly
 
 # How a step computes its logits: from the newest token, from all tokens, or from the source too.
 Mode = Literal["cached", "uncached", "whole model"]
@@ -49,26 +52,44 @@ class Search:
                 inputs["seed"], inputs["rows"], model.decoder.embedding.max_seq_len
             )
 
-        step, state = self._step(model, inputs, width if self.fixed_shapes else None)
-        start_id = -1 if self.bos_id is None else self.bos_id
-        suppressed = tuple({pad_id, start_id, *self.suppressed_ids} - {self.eos_id})
-        problem = Problem(
-            step,
-            options,
-            start_id,
-            self.eos_id,
-            pad_id,
-            suppressed,
-            self.fixed_shapes,
-            self.with_scores,
-        )
-        search = greedy_search if options.beam_size == 1 else beam_search
-        ids, scores = search(problem, ids, terms, state)
+        ids, scores = self._search(model, inputs, ids, terms, width if self.fixed_shapes else None)
         if "prompt" not in terms:
             return Result(ids[:, :, 1:], scores)
         columns = tf.minimum(terms["prompt"][:, None] + 1 + tf.range(width), width + 1)
         ids = tf.pad(ids, [[0, 0], [0, 0], [0, 1]], constant_values=pad_id)
         return Result(tf.gather(ids, columns, axis=2, batch_dims=1), scores)
+
+    def _search(
+        self,
+        model: Any,
+        inputs: dict[str, tf.Tensor],
+        ids: tf.Tensor,
+        terms: Terms,
+        capacity: int | None,
+    ) -> Result:
+        """Fill `ids`, from the whole vocabulary or from the options' shortlist."""
+        embedding, options = model.decoder.embedding, self.options
+        search = greedy_search if options.beam_size == 1 else beam_search
+        special = [-1 if self.bos_id is None else self.bos_id, self.eos_id, embedding.pad_id]
+        if options.shortlist is None:
+            step, state = self._step(model, inputs, capacity)
+            return search(self._problem(step, *special, *self.suppressed_ids), ids, terms, state)
+
+        if "forced" in terms:
+            raise InputError("A shortlist cannot be combined with a prefix or a prompt.")
+        shortlist = Shortlist(options.shortlist, embedding.vocab_size, *special)
+        narrowed = self.mode == "cached" and projects_plainly(model, "decode", "project")
+        step, state = self._step(model, inputs, capacity, shortlist if narrowed else None)
+        start, end, pad, *suppressed = map(shortlist.place, [*special, *self.suppressed_ids])
+        problem = self._problem(shortlist.on_places(step, narrowed), start, end, pad, *suppressed)
+        places, scores = search(problem, tf.where(ids == self.bos_id, start, pad), terms, state)
+        return Result(shortlist.ids_at(places), scores)
+
+    def _problem(self, step: Step, start: int, end: int, pad: int, *suppressed: int) -> Problem:
+        never = tuple({pad, start, *suppressed} - {end})
+        return Problem(
+            step, self.options, start, end, pad, never, self.fixed_shapes, self.with_scores
+        )
 
     def _translation(
         self, model: Any, inputs: dict[str, tf.Tensor]
@@ -113,7 +134,11 @@ class Search:
         return ids, terms, tf.maximum(tf.reduce_max(terms["limit"]), 0)
 
     def _step(
-        self, model: Any, inputs: dict[str, tf.Tensor], capacity: int | None
+        self,
+        model: Any,
+        inputs: dict[str, tf.Tensor],
+        capacity: int | None,
+        shortlist: Shortlist | None = None,
     ) -> tuple[Step, State]:
         source, beam_size = inputs["source"], self.options.beam_size
         if self.mode == "whole model":
@@ -128,7 +153,7 @@ class Search:
         if self.mode == "uncached":
             return stepping.uncached_step(model, encoded, beam_size)
         sentences = source.shape[0] if self.fixed_shapes else tf.shape(source)[0]
-        return stepping.cached_step(model, encoded, sentences * beam_size, capacity)
+        return stepping.cached_step(model, encoded, sentences * beam_size, capacity, shortlist)
 
     def _sample_many(self, model: Any, inputs: dict[str, tf.Tensor]) -> Result:
         """Sample each sentence `n_best` times, and put the likeliest first."""

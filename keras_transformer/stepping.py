@@ -6,10 +6,10 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformer.decoding.problem import State, Step
+from keras_transformer.decoding.shortlist import Shortlist
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.linear import times_transposed
 from keras_transformer.layers.masks import get_keras_mask, with_keras_mask
-from keras_transformer.layers.output_projection import Product, projecting_with
+from keras_transformer.layers.output_projection import Projection, project_rows, projecting_with
 
 
 def has_encoder(model: Any) -> bool:
@@ -67,31 +67,39 @@ def uncached_step(model: Any, source: dict[str, tf.Tensor], beam_size: int) -> t
 
 
 def cached_step(
-    model: Any, source: dict[str, tf.Tensor], hypotheses: tf.Tensor, capacity: int | None
+    model: Any,
+    source: dict[str, tf.Tensor],
+    hypotheses: tf.Tensor,
+    capacity: int | None,
+    shortlist: Shortlist | None = None,
 ) -> tuple[Step, State]:
-    """A step that runs the decoder over the newest token alone, and its state before any token."""
+    """A step that runs the decoder over the newest token alone, and its state before any token.
+
+    With a `shortlist`, the model must end in a plain projection, and gives only that list's logits.
+    """
 
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         source, source_keys = state.per_sentence
         cache = KeyValueCache(t, state.per_hypothesis, source_keys, capacity)
-        with projecting_with(product):
+        with projecting_with(projection):
             logits = logits_of(model, tf.gather(ids, t, axis=1)[:, None], source, cache=cache)
         past = cache.self_attention.entries
         return tf.reshape(logits, [-1, logits.shape[-1]]), state._replace(per_hypothesis=past)
 
     # One trial step shows the cache's layout and the output matrix, whatever the layers are, and
     # projects the source. Nothing else of it is used, so TensorFlow prunes the rest.
-    trial, matrices = KeyValueCache(), []
+    trial, noted = KeyValueCache(), []
 
-    def note_matrix(x: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
-        matrices.append(matrix)
-        return times_transposed(x, matrix)
+    def note_weights(x: tf.Tensor, matrix: tf.Tensor, bias: Any) -> tf.Tensor:
+        noted.append((matrix, bias))
+        return project_rows(x, matrix, bias)
 
-    with projecting_with(note_matrix):
+    with projecting_with(note_weights):
         logits_of(model, tf.ones([hypotheses, 1], tf.int32), source, cache=trial)
-    product: Product = times_transposed
-    if len(matrices) == 1 and not capacity:
-        product = _transposed_once(matrices[0], hypotheses)
+    projection: Projection = project_rows
+    if len(noted) == 1 and (shortlist or not capacity):
+        weights = shortlist.narrow(*noted[0]) if shortlist else noted[0]
+        projection = _prepared_projection(*weights, None if capacity else hypotheses)
 
     def empty(keys: tf.Tensor) -> tf.Tensor:
         _, heads, _, depth = keys.shape
@@ -105,21 +113,28 @@ def cached_step(
     return step, State(past, (source, trial.cross_attention.entries))
 
 
-def _transposed_once(matrix: tf.Tensor, hypotheses: tf.Tensor) -> Product:
-    """`x Wᵀ` for the steps of one search, with `W` transposed before the first of them.
+def _prepared_projection(matrix: tf.Tensor, bias: Any, hypotheses: tf.Tensor | None) -> Projection:
+    """`x Wᵀ + b` for the steps of one search, with `W` transposed before the first of them.
 
     Otherwise each product rearranges all of `W`, which for a few rows takes longer than the
     arithmetic. The product of a single row does not, so a search for one does without the copy.
+    So does a search of fixed shapes, for which `hypotheses` is None.
     """
+    if hypotheses is None:
+        return lambda x, *_: project_rows(x, matrix, bias)
     transposed = tf.cond(
         hypotheses > 1, lambda: tf.transpose(matrix), lambda: tf.transpose(matrix[:0])
     )
 
-    def product(x: tf.Tensor, same_matrix: tf.Tensor) -> tf.Tensor:
+    def many_rows(x: tf.Tensor) -> tf.Tensor:
+        logits = tf.cast(x @ transposed, tf.float32)
+        return logits if bias is None else tf.nn.bias_add(logits, bias)  # fused with the product
+
+    def projection(x: tf.Tensor, *_: Any) -> tf.Tensor:
         logits = tf.cond(
-            tf.shape(x)[0] > 1, lambda: x @ transposed, lambda: times_transposed(x, matrix)
+            tf.shape(x)[0] > 1, lambda: many_rows(x), lambda: project_rows(x, matrix, bias)
         )
         logits.set_shape([None, matrix.shape[0]])
         return logits
 
-    return product
+    return projection

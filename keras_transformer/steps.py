@@ -14,7 +14,7 @@ import tensorflow as tf
 from keras_transformer.consistency import disagreement, twice
 from keras_transformer.fitting import SequenceModel
 from keras_transformer.layers.base import Config, Tensor
-from keras_transformer.layers.output_projection import OutputProjection
+from keras_transformer.layers.output_projection import projects_plainly
 
 Batch = tuple[Any, Tensor, Tensor | None]  # inputs, labels, sample weights
 
@@ -165,10 +165,7 @@ def _loss(model: SequenceModel, batch: Batch, training: bool) -> tuple[Tensor, A
 
 def _is_stock(model: SequenceModel) -> bool:
     """Whether the logits, the loss and the metrics are computed by this package's methods."""
-    methods = ("build", "call", "project", "compute_loss", "compute_metrics")
-    return type(model.output_projection) is OutputProjection and all(
-        getattr(type(model), name).__module__.startswith("keras_transformer.") for name in methods
-    )
+    return projects_plainly(model, "build", "call", "project", "compute_loss", "compute_metrics")
 
 
 def _compiled_metrics(model: SequenceModel) -> list[Any]:

@@ -3,7 +3,7 @@
 import concurrent.futures
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any, NamedTuple, Self
 
@@ -145,6 +145,19 @@ class Translator:
         _check_texts(texts)
         rows = range(first_row, first_row + len(texts))
         return self._search(texts, rows, prefixes, chosen, with_scores=True)
+
+    def make_shortlist(self, targets: Iterable[str]) -> frozenset[int]:
+        """The tokens that occur in `targets`, sentences of the target language, as a `shortlist`.
+
+        A search that considers only those is faster, and can write no others.
+        """
+        require_list(targets)
+        tokens: set[int] = set()
+        stream = iter(targets)
+        while chunk := list(islice(stream, 4096)):
+            _check_texts(chunk)
+            tokens.update(*self.tokenizer.encode([clean(text) for text in chunk], target=True))
+        return frozenset(tokens - {self.tokenizer.eos_id, self.tokenizer.unk_id})
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         """The natural log-probability of each target given its source, with its end token."""

@@ -8,7 +8,7 @@ import click
 from keras_transformer.cli import options as shared
 from keras_transformer.cli import streams
 from keras_transformer.cli.startup import quiet, start_tensorflow
-from keras_transformer.cli.translating import load_translator
+from keras_transformer.cli.translating import load_translator, read_shortlist
 from keras_transformer.files import require_vacant
 
 
@@ -29,10 +29,12 @@ from keras_transformer.files import require_vacant
 @click.option("--max-source-length", type=int, help="LiteRT's input length.  [default: 64]")
 @shared.decoding
 @click.option("--n-best", type=int, help="Results for each text.")
+@shared.encoding
 @shared.code
-def export(model: str, folder: str, code: tuple[str, ...], **options: Any) -> None:
+def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **options: Any) -> None:
     """Write MODEL to DIR for another runtime. Decoding flags are built into a SavedModel."""
     translator = load_translator(model, code)
+    options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
     with quiet(), warnings.catch_warnings(record=True) as caught:
         translator.export(folder, **shared.given(options))
     for warning in caught:

@@ -60,6 +60,7 @@ decoding = group(
     click.option("--seed", type=int, help="Makes the draws repeatable."),
     click.option("--repetition-penalty", type=float, help="Above 1, discourages repeats."),
     click.option("--no-repeat-ngram-size", type=int, help="No run this long may occur twice."),
+    click.option("--shortlist", metavar="FILE", help="Use only the pieces of this target text."),
     click.option("--cache/--no-cache", "use_cache", default=None, help="The key/value cache."),
 )
 

@@ -27,6 +27,15 @@ def load_translator(model: str, code: tuple[str, ...]) -> Any:
     return Translator.load(model)
 
 
+def read_shortlist(translator: Any, path: str | None, encoding: str) -> frozenset[int] | None:
+    """The tokens of the file that --shortlist names, if it is given."""
+    if path is None:
+        return None
+    if not (tokens := translator.make_shortlist(read_lines(path, encoding))):
+        raise InputError(f"--shortlist {path} has no text. Give sentences in the target language.")
+    return tokens
+
+
 @click.command()
 @click.argument("model")
 @click.option("--input", "path", metavar="FILE", help="One sentence a line.  [default: stdin]")
@@ -45,6 +54,7 @@ def translate(
     output: str | None,
     encoding: str,
     prefix: str | None,
+    shortlist: str | None,
     split_sentences: bool,
     language: str,
     code: tuple[str, ...],
@@ -56,11 +66,12 @@ def translate(
     if split_sentences and (prefix is not None or "n_best" in options):
         raise InputError("--split-sentences cannot be combined with --prefix or --n-best.")
     path, output = (None if name == "-" else name for name in (path, output))
-    streams.check_output(output, path)
+    streams.check_output(output, path, shortlist)
     lines = read_lines(path, encoding)
     if path is not None:  # report a missing file before TensorFlow starts
         lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
     translator = load_translator(model, code)
+    options["shortlist"] = read_shortlist(translator, shortlist, encoding)
 
     def results(chunk: list[str], done: int) -> Iterator[str]:
         extra = {"prefixes": None if prefix is None else [prefix] * len(chunk), "first_row": done}
@@ -136,6 +147,7 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
 @shared.code
 def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -> None:
     """Score MODEL against reference translations. A --dataset is scored on its test split."""
+    encoding = options["encoding"]
     pairs = _test_pairs(options)
     numbered = list(enumerate(pairs, start=1))
     usable = [(number, *pair) for number, pair in numbered if all(pair)]
@@ -144,6 +156,7 @@ def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -
     if blank := len(numbered) - len(usable):
         click.echo(f"Pairs left out for a blank side: {blank}.", err=True)
     translator = load_translator(model, code)
+    options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
     from keras_transformer import evaluation
 
     numbers, sources, targets = zip(*usable, strict=True)

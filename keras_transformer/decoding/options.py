@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 from keras_transformer.errors import InputError
@@ -33,6 +34,8 @@ class DecodingOptions:
         repetition_penalty: Above 1, divides the positive and multiplies the negative logits of
             tokens that are already in the output.
         no_repeat_ngram_size: No run of this many tokens may occur twice. 0 is off.
+        shortlist: The ids of the only tokens to consider beside the end token, as
+            `Translator.make_shortlist` finds them. Probabilities are then shares of their sum.
         use_cache: Keep keys and values between steps. Off, each step reads the whole output again.
         jit_compile: Compile the search with XLA, once for each power of two of the batch size and
             of the length. That takes seconds, and then shortens the wait for a single sentence.
@@ -51,6 +54,7 @@ class DecodingOptions:
     seed: int | None = None
     repetition_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
+    shortlist: Collection[int] | None = dataclasses.field(default=None, repr=False)
     use_cache: bool = True
     jit_compile: bool = False
 
@@ -62,6 +66,10 @@ class DecodingOptions:
             if not isinstance(value, numbers.Integral) or not least <= int(value) < 2**31:
                 raise InputError(f"{name} must be an integer from {least} to 2**31, not {value!r}.")
             object.__setattr__(self, name, int(value))
+        if self.shortlist is not None:  # a key of the traced graphs, so it must not change
+            if not len(self.shortlist):
+                raise InputError("shortlist is empty. Leave it out to consider every token.")
+            object.__setattr__(self, "shortlist", frozenset(self.shortlist))
         draws = self.temperature != 1 or (self.top_k, self.top_p, self.seed) != (None, None, None)
         rules = {
             f"beam_size and n_best are at most {MAX_BEAM_SIZE}": (
@@ -96,8 +104,8 @@ class DecodingOptions:
         return min(self.max_length or positions, positions)
 
     def changed(self) -> dict[str, Any]:
-        """The options that differ from their defaults."""
-        values = dataclasses.asdict(self)
+        """The options that differ from their defaults, without the long shortlist."""
+        values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}
         return {name: v for name, v in values.items() if v != getattr(DecodingOptions, name)}
 
 

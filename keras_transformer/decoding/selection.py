@@ -7,6 +7,8 @@ import tensorflow as tf
 
 from keras_transformer.decoding.options import DecodingOptions
 
+BLOCK = 64  # `top_k` is fastest on a multiple of this many logits
+
 
 def top_k(
     logits: tf.Tensor, k: int, bias: tf.Tensor | None = None, biased_ids: Sequence[int] = ()
@@ -18,7 +20,7 @@ def top_k(
     they get the bias. That is `[vocabulary]`: negative at `biased_ids` and 0 elsewhere.
     """
     size = logits.shape[-1]
-    block = next((n for n in (64, 80, 48, 32, 96, 100, 50, 40) if size % n == 0), 64)
+    block = next((n for n in (BLOCK, 80, 48, 32, 96, 100, 50, 40) if size % n == 0), BLOCK)
     count = k + len({token // block for token in biased_ids})  # those blocks may look too good
     if size < 4 * count * block:
         return tuple(tf.math.top_k(logits if bias is None else logits + bias, k))

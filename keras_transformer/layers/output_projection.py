@@ -11,9 +11,17 @@ from keras import ops
 from keras_transformer.layers.base import Config, Shape, Tensor, serializable
 from keras_transformer.layers.linear import times_transposed
 
-Product = Callable[[Tensor, Tensor], Tensor]  # (x, W) -> x Wᵀ
-_product: contextvars.ContextVar[Product] = contextvars.ContextVar(
-    "product", default=times_transposed
+Projection = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, W, b) -> logits
+
+
+def project_rows(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
+    """`x Wᵀ + b` as float32, for `x` of `[rows, d_model]`."""
+    logits = ops.cast(times_transposed(x, matrix), "float32")
+    return logits if bias is None else ops.add(logits, bias)
+
+
+_projection: contextvars.ContextVar[Projection] = contextvars.ContextVar(
+    "projection", default=project_rows
 )
 
 
@@ -45,11 +53,8 @@ class OutputProjection(keras.layers.Layer):
 
     def call(self, x: Tensor, embeddings: Tensor | None = None) -> Tensor:
         matrix = ops.cast(embeddings if self.tied else self.matrix, x.dtype)
-        rows = ops.reshape(x, (-1, x.shape[-1]))
-        logits = ops.cast(_product.get()(rows, matrix), "float32")
-        if self.use_bias:
-            logits = ops.add(logits, self.bias)
-        return ops.reshape(logits, (*ops.shape(x)[:-1], self.vocab_size))
+        logits = _projection.get()(ops.reshape(x, (-1, x.shape[-1])), matrix, self.bias)
+        return ops.reshape(logits, (*ops.shape(x)[:-1], logits.shape[-1]))
 
     def get_config(self) -> Config:
         config = {"vocab_size": self.vocab_size, "tied": self.tied, "use_bias": self.use_bias}
@@ -57,10 +62,19 @@ class OutputProjection(keras.layers.Layer):
 
 
 @contextlib.contextmanager
-def projecting_with(product: Product) -> Iterator[None]:
-    """Let `product` compute `x Wᵀ` inside the block. A decoding loop knows a faster way."""
-    token = _product.set(product)
+def projecting_with(projection: Projection) -> Iterator[None]:
+    """Let `projection` compute the logits inside the block. A decoding loop knows a faster way."""
+    token = _projection.set(projection)
     try:
         yield
     finally:
-        _product.reset(token)
+        _projection.reset(token)
+
+
+def projects_plainly(model: Any, *methods: str) -> bool:
+    """Whether `model` has this very projection, and has overridden none of `methods`."""
+    return type(getattr(model, "output_projection", None)) is OutputProjection and all(
+        hasattr(type(model), name)
+        and getattr(type(model), name).__module__.startswith("keras_transformer.")
+        for name in methods
+    )

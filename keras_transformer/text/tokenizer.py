@@ -105,7 +105,7 @@ class Tokenizer:
         return cls((Path(folder) / "vocabulary.spm").read_bytes())
 
 
-def require_list(texts: Sequence[str]) -> None:
+def require_list(texts: Iterable[str]) -> None:
     """Refuse a lone string, which would be read as a list of characters."""
     if isinstance(texts, str | bytes):
         raise TypeError("Pass a list of sentences, not one string.")

@@ -1,0 +1,111 @@
+"""A search with a shortlist against the plain search of a model that can say nothing else."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import tensorflow_text  # noqa: F401
+from helpers import MODEL, PHRASES, log_softmax, randomize, small_model
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import keras_transformer as kt
+
+BOS, EOS = 2, 3
+IDS = {"bos_id": BOS, "eos_id": EOS, "max_length": 6}
+SOURCE = np.array([[40, 5, 1, 90, 5, 3], [7, 3, 0, 0, 0, 0], [1, 11, 3, 0, 0, 0]])
+DATES = ["May 4, 2026", "March 14, 2027"]
+CHINESE_DATES = ["2026年5月4日", "2027年3月14日"]
+
+
+def silenced(model, shortlist):
+    """A copy of `model` whose output bias rules out every other token."""
+    copy = type(model).from_config(model.get_config())
+    copy.build()
+    copy.set_weights(model.get_weights())
+    bias = copy.output_projection.bias
+    bias.assign(np.where(np.isin(range(bias.shape[0]), [*shortlist, EOS]), bias.numpy(), -1e4))
+    return copy
+
+
+def assert_as_if_silenced(model, shortlist, **options):
+    found = kt.generate_n_best(model, SOURCE, **IDS | options, shortlist=shortlist)
+    options.pop("jit_compile", None)
+    expected = kt.generate_n_best(silenced(model, shortlist), SOURCE, **IDS | options)
+    np.testing.assert_array_equal(found.ids, expected.ids)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"beam_size": 3, "n_best": 2, "suppress_ids": [7, 8], "min_length": 3},
+        {"beam_size": 2, "use_cache": False, "no_repeat_ngram_size": 1},
+        {"jit_compile": True, "repetition_penalty": 1.5},
+        {"sample": True, "seed": 4, "top_p": 0.9, "bos_id": 0},
+    ],
+)
+def test_a_shortlist_gives_the_result_of_a_model_without_the_other_tokens(options):
+    model = small_model(vocab=4000, tie_embeddings="all", output_bias=True)
+    assert_as_if_silenced(model, range(1, 4000, 2), **options)
+
+
+def test_a_shortlist_keeps_a_subclass_s_own_logits():
+    class PrefersNine(kt.Transformer):
+        def project(self, x):
+            return super().project(x) + 5 * tf.one_hot(9, 100)
+
+    model = PrefersNine(1, 16, 2, 24, 100, 100, output_bias=True)
+    model.build()
+    assert_as_if_silenced(randomize(model), [5, 9, 60, 61])
+
+
+@settings(max_examples=4)
+@given(st.sets(st.integers(4, 99), min_size=1))
+def test_greedy_search_takes_the_best_token_of_any_shortlist(shortlist):
+    model = small_model(vocab=100)
+    [ids], [score] = kt.generate(model, SOURCE[:1], **IDS, min_length=0, shortlist=shortlist)
+    ids, allowed = ids.numpy(), np.isin(range(100), [*shortlist, EOS])
+    logits = model((SOURCE[:1], np.array([[BOS, *ids[:-1]]])))[0]
+    log_p = log_softmax(np.where(allowed, logits, -np.inf))
+    np.testing.assert_array_equal(ids, log_p.argmax(-1))
+    assert float(score) == pytest.approx(log_p.max(-1).mean(), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shortlist": []}, "empty"),
+        ({"shortlist": [5, 100]}, "ids from 0 to 99"),
+        ({"shortlist": "train.de"}, "make_shortlist"),
+        ({"shortlist": [5], "prefix_ids": [[5]] * 3}, "prefix"),
+    ],
+)
+def test_a_senseless_shortlist_is_refused(options, message):
+    with pytest.raises(kt.InputError, match=message):
+        kt.generate(small_model(vocab=100), SOURCE, **IDS, **options)
+
+
+def test_the_commands_read_a_shortlist_from_text(translator, cli, refused, tmp_path):
+    source, known, blank = (tmp_path / name for name in ("new.en", "known.zh", "blank.zh"))
+    texts = [*DATES, *PHRASES[:4]]
+    source.write_text("\n".join(texts), "utf-8")
+    known.write_bytes("\r\n".join(CHINESE_DATES).encode("utf-8-sig"))
+    blank.write_text("\n \n")
+    expected = translator.translate(texts, shortlist=translator.make_shortlist(iter(CHINESE_DATES)))
+    assert expected[:2] == CHINESE_DATES and expected != translator.translate(texts)
+    assert set("".join(expected)) <= set(" ".join(CHINESE_DATES))
+
+    flags = ["--shortlist", known]
+    assert cli("translate", MODEL, "--input", source, *flags)[1].splitlines() == expected
+    (tmp_path / "new.zh").write_text("\n".join(expected), "utf-8")
+    scores = cli("evaluate", MODEL, "--source", source, "--target", tmp_path / "new.zh", *flags)[1]
+    assert "chrF 100.00" in scores
+    assert cli("export", MODEL, tmp_path / "export", *flags)[0] == 0
+    served = tf.saved_model.load(str(tmp_path / "export"))(tf.constant(texts))["translation"]
+    assert [text.decode() for text in served.numpy()] == expected
+
+    assert "blank.zh has no text" in refused(
+        "translate", MODEL, "--input", source, "--shortlist", blank
+    )
+    refused("translate", MODEL, "--input", source, "--output", known, *flags)
+    assert known.read_text("utf-8-sig").splitlines() == CHINESE_DATES
