@@ -142,16 +142,14 @@ class Search:
     ) -> tuple[Step, State]:
         source, beam_size = inputs["source"], self.options.beam_size
         if self.mode == "whole model":
-            return stepping.whole_model_step(
-                model, source, _real_positions(model, inputs), beam_size
-            )
+            return stepping.whole_model_step(model, source, _real_positions(model, inputs))
         encoded = (
             stepping.encode(model, source, inputs.get("keep"))
             if stepping.has_encoder(model)
             else {}
         )
         if self.mode == "uncached":
-            return stepping.uncached_step(model, encoded, beam_size)
+            return stepping.uncached_step(model, encoded)
         sentences = source.shape[0] if self.fixed_shapes else tf.shape(source)[0]
         return stepping.cached_step(model, encoded, sentences * beam_size, capacity, shortlist)
 

@@ -43,24 +43,28 @@ def accepts_cache(model: Any) -> bool:
     return "cache" in inspect.signature(method).parameters
 
 
-def whole_model_step(
-    model: Any, source: tf.Tensor, keep: tf.Tensor, beam_size: int
-) -> tuple[Step, State]:
+def _for_each_hypothesis(per_sentence: Any, ids: tf.Tensor) -> Any:
+    return tf.nest.map_structure(
+        lambda x: tf.repeat(x, tf.shape(ids)[0] // tf.shape(x)[0], axis=0), per_sentence
+    )
+
+
+def whole_model_step(model: Any, source: tf.Tensor, keep: tf.Tensor) -> tuple[Step, State]:
     """A step that calls the model on the source and all tokens so far, exactly as in training."""
 
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        source, keep = (tf.repeat(x, beam_size, axis=0) for x in state.per_sentence)
+        source, keep = _for_each_hypothesis(state.per_sentence, ids)
         logits = model((with_keras_mask(source, keep), ids[:, : t + 1]))
         return tf.cast(logits[:, -1], tf.float32), state
 
     return step, State((), (source, keep))
 
 
-def uncached_step(model: Any, source: dict[str, tf.Tensor], beam_size: int) -> tuple[Step, State]:
+def uncached_step(model: Any, source: dict[str, tf.Tensor]) -> tuple[Step, State]:
     """A step that runs the decoder over all tokens so far."""
 
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        source = {name: tf.repeat(x, beam_size, axis=0) for name, x in state.per_sentence.items()}
+        source = _for_each_hypothesis(state.per_sentence, ids)
         return logits_of(model, ids[:, : t + 1], source)[:, -1], state
 
     return step, State((), source)

@@ -32,7 +32,7 @@ class Live(NamedTuple):
 class Candidates(NamedTuple):
     """Live hypotheses with one more token, likeliest first; each is `[sentences, candidates]`."""
 
-    parents: tf.Tensor  # rows of [sentences * beam]
+    parents: tf.Tensor  # rows of the step's ids
     tokens: tf.Tensor
     log_probabilities: tf.Tensor
 
@@ -43,12 +43,14 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
 
     def advance(t: tf.Tensor, batch: Batch) -> Batch:
         terms = batch.terms
-        ids = tf.reshape(batch.live.ids, [-1, tf.shape(batch.live.ids)[2]])
+        # All beams start alike, so the first step reads only one for each sentence.
+        used = beam if problem.fixed_shapes else tf.where(t == 0, 1, beam)
+        ids = tf.reshape(batch.live.ids[:, :used], [-1, tf.shape(batch.live.ids)[2]])
         # Reordered only now, the state is copied once even if sentences have just been dropped.
-        past = take_rows(batch.state.per_hypothesis, tf.reshape(batch.live.parents, [-1]))
+        past = take_rows(batch.state.per_hypothesis, tf.reshape(batch.live.parents[:, :used], [-1]))
         state = batch.state._replace(per_hypothesis=past)
-        logits, state = problem.step(ids, t, state)  # [sentences * beam, vocabulary]
-        candidates = _extend(problem, batch, logits, ids, t)
+        logits, state = problem.step(ids, t, state)  # [sentences * used, vocabulary]
+        candidates = _extend(problem, batch, logits, ids, t, used)
         new_ids = write_column(tf.gather(ids, candidates.parents), t + 1, candidates.tokens)
 
         at_limit = t + 1 >= terms["limit"]
@@ -76,8 +78,7 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
         return batch._replace(done=done, state=state, live=live, best=finished)
 
     zeros = tf.zeros_like(terms["limit"], tf.float32)[:, None]
-    # All beams start alike, so only one of them is live.
-    live = Live(
+    live = Live(  # only the first of each beam
         tf.tile(ids[:, None], [1, beam, 1]),
         zeros + ([0.0] + [-math.inf] * (beam - 1)),
         tf.range(tf.shape(ids)[0])[:, None] * beam + tf.range(beam),
@@ -93,21 +94,22 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
 
 
 def _extend(
-    problem: Problem, batch: Batch, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor
+    problem: Problem, batch: Batch, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, used: tf.Tensor
 ) -> Candidates:
     """The likeliest extensions: twice the beam, because up to one beam's worth of them end."""
     beam = problem.options.beam_size
-    terms = {name: tf.repeat(term, beam, axis=0) for name, term in batch.terms.items()}
+    terms = {name: tf.repeat(term, used, axis=0) for name, term in batch.terms.items()}
     logits = constraints.penalize_repeats(problem, logits, ids, t)
     each = min(beam + 1, logits.shape[-1])  # enough for one parent to fill the beam, and to end
     best, tokens = constraints.best_allowed(problem, logits, ids, t, terms, each)
-    gains = best - selection.log_normalizer(logits)  # [sentences * beam, each]
+    gains = best - selection.log_normalizer(logits)  # [sentences * used, each]
     if "prompt" in terms:
         gains = tf.where((t < terms["prompt"][:, None]) & (best > -math.inf), 0.0, gains)
-    totals = tf.reshape(batch.live.log_probabilities, [-1, 1]) + gains
+    totals = batch.live.log_probabilities[:, :, None] + tf.reshape(gains, [-1, used, each])
     totals, places = tf.math.top_k(tf.reshape(totals, [-1, beam * each]), 2 * beam)
-    places += beam * each * tf.range(tf.shape(places)[0])[:, None]
-    return Candidates(places // each, tf.gather(tf.reshape(tokens, [-1]), places), totals)
+    parents = used * tf.range(tf.shape(places)[0])[:, None] + places // each % used
+    tokens = tf.gather(tf.reshape(tokens, [-1]), parents * each + places % each)
+    return Candidates(parents, tokens, totals)
 
 
 def _keep_best(finished: Result, new: Result) -> Result:

@@ -86,8 +86,9 @@ def run_search(
     def body(t: tf.Tensor, batch: Batch, result: Result) -> tuple[tf.Tensor, Batch, Result]:
         batch = advance(t, batch)
         # Dropping sentences copies the whole state, so wait until an eighth of them have ended.
+        # A beam search copies most of it at each step anyway, and so waits less.
         return t + 1, *tf.cond(
-            8 * tf.reduce_sum(tf.cast(batch.done, tf.int32)) >= tf.size(batch.done),
+            8 * beam_size * tf.reduce_sum(tf.cast(batch.done, tf.int32)) >= tf.size(batch.done),
             lambda: (_without_done(batch, beam_size), store(batch, result)),
             lambda: (batch, result),
         )
