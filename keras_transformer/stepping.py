@@ -95,7 +95,7 @@ def cached_step(
     trial, noted = KeyValueCache(), []
 
     def note_weights(x: tf.Tensor, matrix: tf.Tensor, bias: Any) -> tf.Tensor:
-        noted.append((matrix, bias))
+        noted.append((matrix, None if bias is None else tf.cast(bias, tf.float32)))
         return project_rows(x, matrix, bias)
 
     with projecting_with(note_weights):

@@ -49,6 +49,11 @@ def test_a_shortlist_gives_the_result_of_a_model_without_the_other_tokens(option
     assert_as_if_silenced(model, range(1, 4000, 2), **options)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "mixed_bfloat16"])
+def test_a_shortlist_in_another_precision(dtype):
+    assert_as_if_silenced(small_model(vocab=100, output_bias=True, dtype=dtype), [5, 9, 60, 61])
+
+
 def test_a_shortlist_keeps_a_subclass_s_own_logits():
     class PrefersNine(kt.Transformer):
         def project(self, x):

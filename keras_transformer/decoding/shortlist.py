@@ -47,7 +47,7 @@ class Shortlist:
 
     def narrow(self, matrix: tf.Tensor, bias: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         """The part of an output projection that gives the list's logits."""
-        own = 0.0 if bias is None else tf.gather(tf.convert_to_tensor(bias), self.tokens)
+        own = 0.0 if bias is None else tf.gather(bias, self.tokens)
         return tf.gather(matrix, self.tokens), tf.constant(self._bias) + own
 
     def on_places(self, step: Step, narrowed: bool) -> Step:
