@@ -3,7 +3,7 @@ BIN := .venv/bin
 KT := $(BIN)/keras-transformer
 DEMO := demo-output
 
-.PHONY: demo test test-peers lint docs bench
+.PHONY: demo test test-slow test-peers lint docs bench
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
@@ -29,7 +29,10 @@ demo: .venv/installed
 		$(DEMO)/saved_model "Will Tom play football in the park on Sunday?"
 
 test: .venv/installed
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not peers"
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not peers and not slow"
+
+test-slow: .venv/installed
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 test-peers: .venv/installed-peers
 	$(BIN)/python -m pytest -n 2 -m peers -rs

@@ -21,10 +21,12 @@ def other_pass(rows: tf.Tensor) -> tf.Tensor:
     return tf.concat([second, first], axis=0)
 
 
-def disagreement(logits: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+def disagreement(logits: tf.Tensor, real: tf.Tensor, sample_weight: tf.Tensor | None) -> tf.Tensor:
     """The mean, over the `real` tokens, of each pass's KL divergence from the other pass."""
     own = tf.nn.log_softmax(tf.cast(logits, tf.float32))
     other = tf.stop_gradient(other_pass(own))
     divergences = tf.reduce_sum(tf.exp(other) * (other - own), axis=-1)
+    if sample_weight is not None:  # one for each sentence, or for each token
+        divergences *= tf.cast(tf.reshape(sample_weight, [tf.shape(real)[0], -1]), tf.float32)
     weights = tf.cast(real, tf.float32)
     return tf.math.divide_no_nan(tf.reduce_sum(divergences * weights), tf.reduce_sum(weights))

@@ -13,8 +13,8 @@ from keras_transformer.layers.masks import get_keras_mask, with_keras_mask
 class SequenceModel(keras.Model):
     """A model that ends in a `decoder` and an `output_projection`, and predicts token ids.
 
-    Labels that are `pad_id` count in no loss or metric, and every other token counts the same,
-    whichever batch or device it is on.
+    Labels that are `pad_id` count in no loss or metric. On the TensorFlow backend every other token
+    counts the same, whichever batch or device it is on.
     """
 
     decoder: Any
@@ -61,7 +61,7 @@ class SequenceModel(keras.Model):
     ) -> None:
         """`keras.Model.compile`, with four more options for the TensorFlow backend.
 
-        `jit_compile` is off unless asked for, because XLA compiles once for every batch shape.
+        There `jit_compile` is off unless asked for, because XLA compiles for every batch shape.
 
         Args:
             accumulation_steps: Cut each batch into this many pieces and compute them one after the
@@ -71,8 +71,8 @@ class SequenceModel(keras.Model):
             scheduled_sampling: The share of the decoder's inputs to replace, in training, with the
                 model's own predictions.
             consistency: Pass each batch through the model twice, with different dropout, and pull
-                each pass's predictions towards the other's with this weight. A step takes twice as
-                long. The reported loss leaves this term out.
+                each pass's predictions towards the other's with this weight. A step takes up to
+                twice the time and memory. The reported loss leaves this term out.
         """
         if not 0 <= scheduled_sampling <= 1:
             raise ValueError(f"`scheduled_sampling` is from 0 to 1. Received: {scheduled_sampling}")
@@ -88,6 +88,12 @@ class SequenceModel(keras.Model):
         if _on_tensorflow() and kwargs.get("jit_compile", "auto") == "auto":
             kwargs["jit_compile"] = False
         super().compile(*args, **kwargs)
+        if consistency and getattr(self.loss, "reduction", None) == "sum":
+            self.consistency = 0.0
+            raise ValueError(
+                "`consistency` is a mean over tokens, so the loss must be one too. "
+                "Received: reduction='sum'"
+            )
 
     def get_compile_config(self) -> Config:
         config = super().get_compile_config()
@@ -113,10 +119,12 @@ class SequenceModel(keras.Model):
         sample_weight: Any = None,
         training: bool = True,
     ) -> Tensor:
-        return super().compute_loss(x, y, self._mask_logits(y, y_pred), sample_weight, training)
+        logits, weights = self._mask_logits(y, y_pred), _over_tokens(sample_weight, y_pred)
+        return super().compute_loss(x, y, logits, weights, training)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Config:
-        return super().compute_metrics(x, y, self._mask_logits(y, y_pred), sample_weight)
+        logits, weights = self._mask_logits(y, y_pred), _over_tokens(sample_weight, y_pred)
+        return super().compute_metrics(x, y, logits, weights)
 
     def _mask_logits(self, labels: Tensor, logits: Tensor) -> Tensor:
         # The inputs' mask is not enough: with `ids[:, :-1]` and `ids[:, 1:]`, the end token is a
@@ -165,6 +173,13 @@ class SequenceModel(keras.Model):
 
 
 STEP_OPTIONS = ("accumulation_steps", "parallel_parts", "scheduled_sampling", "consistency")
+
+
+def _over_tokens(weights: Any, logits: Any) -> Any:
+    """Make `[batch]` weights a column. Keras would lay them along each sentence's tokens."""
+    if ops.is_tensor(logits) and len(logits.shape) == 3 and len(getattr(weights, "shape", ())) == 1:
+        return ops.expand_dims(weights, 1)
+    return weights
 
 
 def _on_tensorflow() -> bool:

@@ -135,9 +135,8 @@ def _prepared_projection(matrix: tf.Tensor, bias: Any, hypotheses: tf.Tensor | N
         return logits if bias is None else tf.nn.bias_add(logits, bias)  # fused with the product
 
     def projection(x: tf.Tensor, *_: Any) -> tf.Tensor:
-        logits = tf.cond(
-            tf.shape(x)[0] > 1, lambda: many_rows(x), lambda: project_rows(x, matrix, bias)
-        )
+        many = tf.minimum(tf.shape(x)[0], hypotheses) > 1  # a subclass may project more rows
+        logits = tf.cond(many, lambda: many_rows(x), lambda: project_rows(x, matrix, bias))
         logits.set_shape([None, matrix.shape[0]])
         return logits
 

@@ -152,7 +152,7 @@ def _loss(model: SequenceModel, batch: Batch, training: bool) -> tuple[Tensor, A
         if getattr(model.loss, "reduction", None) != "sum":
             loss *= model.distribute_strategy.num_replicas_in_sync  # Keras has divided by it
         if consistency:
-            penalty = consistency * disagreement(logits, model.real_labels(y))
+            penalty = consistency * disagreement(logits, model.real_labels(y), sample_weight)
             loss += penalty - tf.stop_gradient(penalty)  # it is trained on, but not reported
         update_metrics = functools.partial(model.compute_metrics, x, y, logits, sample_weight)
 
@@ -201,7 +201,7 @@ def _loss_without_logits(
         hidden, labels, keep = (tf.gather(t, real) for t in (hidden, labels, keep))
     weights = tf.cast(keep, tf.float32)
     losses, scores = model.loss.from_projection(
-        labels, hidden, model.output_matrix, model.output_projection.bias, consistency
+        labels, hidden, model.output_matrix, model.output_projection.bias, consistency=consistency
     )
     loss = tf.math.divide_no_nan(tf.reduce_sum(losses * weights), tf.reduce_sum(weights))
     loss += sum(tf.reduce_sum(tf.cast(extra, loss.dtype)) for extra in model.losses)

@@ -149,13 +149,15 @@ class Translator:
     def make_shortlist(self, targets: Iterable[str]) -> frozenset[int]:
         """The tokens that occur in `targets`, sentences of the target language, as a `shortlist`.
 
-        A search that considers only those is faster, and can write no others.
+        A search that considers only those is faster, and can write no others. Each new shortlist
+        traces a graph, which the model keeps, so make one and reuse it.
         """
         require_list(targets)
         tokens: set[int] = set()
-        stream = iter(targets)
+        stream, done = iter(targets), 0
         while chunk := list(islice(stream, 4096)):
-            _check_texts(chunk)
+            _check_texts(chunk, first_number=done + 1)
+            done += len(chunk)
             tokens.update(*self.tokenizer.encode([clean(text) for text in chunk], target=True))
         return frozenset(tokens - {self.tokenizer.eos_id, self.tokenizer.unk_id})
 
@@ -242,8 +244,9 @@ class Translator:
 
         lengths = sequences["source"].lengths
         width, threads = max(options.beam_size, options.n_best), min(usable_cores(), 8)
+        shares = 1 if search.fixed_shapes else threads  # XLA compiles for each size of batch
         batches = list(
-            _by_length(width * lengths, np.flatnonzero(lengths > 1), BATCH_TOKENS, threads)
+            _by_length(width * lengths, np.flatnonzero(lengths > 1), BATCH_TOKENS, shares)
         )
         if len(batches) == 1:
             translate_batch(batches[0])
@@ -294,9 +297,9 @@ def plan_search(translator: Translator, options: DecodingOptions, **settings: bo
     )
 
 
-def _check_texts(texts: Sequence[str]) -> None:
+def _check_texts(texts: Sequence[str], first_number: int = 1) -> None:
     require_list(texts)
-    for number, text in enumerate(texts, start=1):
+    for number, text in enumerate(texts, start=first_number):
         if not isinstance(text, str):
             raise TypeError(f"Text {number} is not a string but {type(text).__name__}.")
         if len(text) > MAX_LINE_CHARACTERS:  # even counting its tokens would take long

@@ -157,6 +157,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(
     assert (snapshot(tmp_path), sorted(tmp_path.rglob("*"))) == before
 
 
+@pytest.mark.slow
 def test_batches_of_one_pair_under_the_commands_own_settings(tmp_path):
     """oneDNN is on there, and one of a batch's two parts is empty."""
     environment = {k: v for k, v in os.environ.items() if not k.startswith("TF_")}
@@ -165,6 +166,7 @@ def test_batches_of_one_pair_under_the_commands_own_settings(tmp_path):
     assert (tmp_path / "run" / "model.keras").exists()
 
 
+@pytest.mark.slow
 def test_training_on_thirty_pairs_with_a_users_class(cli, tmp_path):
     pairs = [*kt.demo_pairs(30), ("No translation.", " "), ("in " * 5000, "长")]
     (tmp_path / "pairs.csv").write_text("".join(f"{a}\t{b}\tcredit\n" for a, b in pairs), "utf-8")

@@ -81,6 +81,28 @@ def test_a_beam_as_wide_as_all_outputs_is_exhaustive(model, options, reference):
         np.testing.assert_allclose(found_scores, expected_scores, atol=1e-5)
 
 
+def test_a_subclass_may_project_several_rows_for_a_lone_sentence():
+    class Mixture(kt.Transformer):
+        def project(self, x):
+            return tf.reduce_logsumexp(super().project(tf.stack([x, tf.tanh(x)])), axis=0)
+
+    model = Mixture(1, 16, 2, 24, 12, 12)
+    model.build()
+    found, expected = (
+        kt.generate(model, [[5, 9, 3]], bos_id=2, eos_id=3, use_cache=cache)
+        for cache in (True, False)
+    )
+    np.testing.assert_array_equal(found[0], expected[0])
+    np.testing.assert_allclose(found[1], expected[1], atol=1e-5)
+
+
+def test_a_translation_stops_early_unless_told_not_to():
+    for given_value, expected in [(None, True), (False, False)]:
+        assert DecodingOptions.for_translation(early_stop=given_value).early_stop is expected
+    with pytest.raises(kt.InputError, match="Received: beam_size=4, top_k=2$"):
+        DecodingOptions.for_translation(top_k=2)
+
+
 @pytest.mark.parametrize(("early_stop", "length"), [(False, 20), (True, 1)])
 def test_only_the_exact_stop_waits_for_a_distant_winner(early_stop, length):
     def step(ids, t, state):  # end at once, or pay dearly for a word after which all is certain

@@ -27,6 +27,7 @@ def example(monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_train_translator(example, tmp_path):
     files = write_parallel(tmp_path, kt.demo_pairs(60))
     output = example("train_translator.py", *files, "--epochs=1", "--output", tmp_path / "out")
@@ -38,6 +39,7 @@ def test_text_classifier(example):
     assert float(example("text_classifier.py").split()[-1]) > 0.95
 
 
+@pytest.mark.slow
 def test_language_model(example):
     *log, first, second = example("language_model.py").splitlines()
     assert re.match(r"Anna will \w+", first) and re.match(r"Tom bought five \w+", second)

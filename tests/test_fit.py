@@ -95,6 +95,7 @@ def test_every_path_makes_the_textbook_update(loss, options, compile_options):
     ("loss", "clip_norm", "accumulation_steps"),
     [(PlainLoss, None, 1), (kt.SmoothedCrossentropy, 0.1, 2)],
 )
+@pytest.mark.slow
 def test_two_replicas_make_the_update_of_one_device(loss, clip_norm, accumulation_steps, strategy):
     model, reference = twins(strategy)
     with strategy.scope():
@@ -150,26 +151,51 @@ class TellsPassesApart(kt.FeedForward):
 
 
 @pytest.mark.parametrize(
-    ("loss", "options"),
-    [(PlainLoss, {}), (kt.SmoothedCrossentropy, {"accumulation_steps": 2, "parallel_parts": 2})],
+    ("loss", "options", "replicas", "weights"),
+    [
+        (PlainLoss, {}, 1, np.arange(len(Y), dtype="float32") % 3),
+        (kt.SmoothedCrossentropy, {"accumulation_steps": 2, "parallel_parts": 2}, 1, None),
+        (kt.SmoothedCrossentropy, {"jit_compile": True}, 1, None),
+        (kt.SmoothedCrossentropy, {}, 2, None),
+    ],
 )
-def test_consistency_pulls_each_pass_towards_the_other(loss, options):
-    model, reference = twins(feed_forward_cls=TellsPassesApart, output_bias=True)
-    model.compile(keras.optimizers.SGD(1.0), loss(), consistency=1.5, **options)
-    reported = model.fit(X, Y, verbose=0).history["loss"][0]
+def test_consistency_pulls_each_pass_towards_the_other(loss, options, replicas, weights, strategy):
+    strategy = strategy if replicas == 2 else tf.distribute.get_strategy()
+    model, reference = twins(strategy, feed_forward_cls=TellsPassesApart, output_bias=True)
+    with strategy.scope():
+        model.compile(keras.optimizers.SGD(1.0), loss(), consistency=1.5, **options)
+    reported = model.fit(X, Y, sample_weight=weights, verbose=0).history["loss"][0]
+    shares = np.broadcast_to(1.0 if weights is None else weights[:, None], Y.shape)[Y != 0, None]
+    shares = shares / (2 * len(shares))
     with tf.GradientTape() as tape:
         passes = tf.split(reference(tuple(np.tile(ids, (2, 1)) for ids in X)), 2)
         first, second = (tf.nn.log_softmax(logits)[Y != 0] for logits in passes)
         labels = 0.9 * np.eye(12)[Y[Y != 0]] + 0.1 / 12
-        plain = -tf.reduce_sum((first + second) * labels) / (2 * len(labels))
-        pull = -tf.reduce_sum(first * np.exp(second) + second * np.exp(first)) / (2 * len(labels))
+        plain = -tf.reduce_sum((first + second) * labels * shares)
+        pull = -tf.reduce_sum((first * np.exp(second) + second * np.exp(first)) * shares)
         total = plain + 1.5 * pull
     assert np.abs(np.exp(first) - np.exp(second)).max() > 0.1
-    weights = reference.trainable_weights
-    for weight, gradient in zip(weights, tape.gradient(total, weights), strict=True):
-        weight.assign_sub(tf.convert_to_tensor(gradient))
+    variables = reference.trainable_weights
+    for variable, gradient in zip(variables, tape.gradient(total, variables), strict=True):
+        variable.assign_sub(tf.convert_to_tensor(gradient))
     assert reported == pytest.approx(float(plain), 1e-5)
     assert_same_weights(model, reference)
+
+
+def test_a_sentences_weight_is_that_of_each_of_its_tokens():
+    model, count = small_model(), Y.shape[1]  # a square batch would hide a wrong axis
+    x, y, weights = tuple(ids[:count] for ids in X), Y[:count], np.arange(count, dtype="float32")
+    model.compile(loss=kt.SmoothedCrossentropy(0.0), weighted_metrics=[kt.TokenAccuracy()])
+    logits, shares = model(x).numpy(), weights[:, None] * (y != 0)
+    losses = -np.take_along_axis(tf.nn.log_softmax(logits).numpy(), y[..., None], -1)[..., 0]
+    loss, accuracy = model.evaluate(x, y, sample_weight=weights, verbose=0)
+    assert loss == pytest.approx((losses * shares).sum() / (y != 0).sum(), 1e-5)
+    assert accuracy == pytest.approx(np.average(logits.argmax(-1) == y, weights=shares))
+
+
+def test_consistency_refuses_a_summed_loss():
+    with pytest.raises(ValueError, match="mean over tokens"):
+        small_model().compile("sgd", kt.SmoothedCrossentropy(reduction="sum"), consistency=1)
 
 
 def test_fused_adam_equals_keras_adam():

@@ -3,6 +3,7 @@
 import json
 import os
 
+import keras
 import numpy as np
 import pytest
 from helpers import MODEL, PHRASES, ROOT, SMALL, python, random_batch, small_model
@@ -87,12 +88,12 @@ def test_the_stacks_match_nn_transformer(norm_first, activation):
 
 
 @pytest.mark.parametrize("backend", ["torch", "jax"])
-def test_the_same_logits_on_keras_other_backends(backend, tmp_path):
+def test_the_same_logits_and_training_on_keras_other_backends(backend, tmp_path):
     model, language_model = (
-        small_model(layers=2),
+        small_model(layers=2, dropout_rate=0.0),
         kt.LanguageModel(1, 16, 2, 24, 12, norm_first=True),
     )
-    (source, target), _ = random_batch()
+    (source, target), labels = random_batch()
     expected = [model((source, target)), language_model(target), model.encoder(source)]
     model.save(tmp_path / "a.keras")
     language_model.save(tmp_path / "b.keras")
@@ -103,14 +104,18 @@ assert keras.backend.backend() == os.environ["KERAS_BACKEND"]
 x, y = random_batch()
 a, b = (keras.models.load_model(f"{FOLDER}/{name}.keras") for name in "ab")
 outputs = [t.tolist() for t in (a(x), b(x[1]), a.encoder(x[0]))]
-a.compile(keras.optimizers.Adam(0.01), kt.SmoothedCrossentropy(), metrics=[kt.TokenAccuracy()])
-print(json.dumps([outputs, a.fit(x, y, epochs=9, verbose=0).history["loss"]]))
+a.compile(keras.optimizers.SGD(0.1), kt.SmoothedCrossentropy(), metrics=[kt.TokenAccuracy()])
+print(json.dumps([outputs, a.fit(x, y, epochs=4, verbose=0).history]))
 """
     there = {"cwd": ROOT / "tests", "env": os.environ | {"KERAS_BACKEND": backend}}
-    outputs, losses = json.loads(python("-c", f"FOLDER = {str(tmp_path)!r}{script}", **there))
+    outputs, history = json.loads(python("-c", f"FOLDER = {str(tmp_path)!r}{script}", **there))
     for output, wanted in zip(outputs, expected, strict=True):
         np.testing.assert_allclose(output, wanted, atol=1e-4)
-    assert losses[-1] < losses[0]
+    model.compile(
+        keras.optimizers.SGD(0.1), kt.SmoothedCrossentropy(), metrics=[kt.TokenAccuracy()]
+    )
+    for name, values in model.fit((source, target), labels, epochs=4, verbose=0).history.items():
+        np.testing.assert_allclose(history[name], values, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,16 @@ def test_a_senseless_shortlist_is_refused(options, message):
         kt.generate(small_model(vocab=100), SOURCE, **IDS, **options)
 
 
+def test_any_iterable_of_ids_is_a_shortlist():
+    for ids in (tf.constant([5, 9]), np.array([9, 5, 5]), iter([5, 9])):
+        assert kt.DecodingOptions(shortlist=ids).shortlist == {5, 9}
+
+
+def test_a_fault_in_a_long_text_is_given_its_place(translator):
+    with pytest.raises(TypeError, match="Text 5001 "):
+        translator.make_shortlist(["a"] * 5000 + [None])
+
+
 def test_the_commands_read_a_shortlist_from_text(translator, cli, refused, tmp_path):
     source, known, blank = (tmp_path / name for name in ("new.en", "known.zh", "blank.zh"))
     texts = [*DATES, *PHRASES[:4]]
@@ -112,5 +122,6 @@ def test_the_commands_read_a_shortlist_from_text(translator, cli, refused, tmp_p
     assert "blank.zh has no text" in refused(
         "translate", MODEL, "--input", source, "--shortlist", blank
     )
+    assert "--prefix" in refused("translate", MODEL, "--input", source, "--prefix=a", *flags)
     refused("translate", MODEL, "--input", source, "--output", known, *flags)
     assert known.read_text("utf-8-sig").splitlines() == CHINESE_DATES

@@ -135,6 +135,7 @@ def test_a_fault_behind_zero_weights_is_found_once_they_change():
 
 @pytest.mark.filterwarnings("error:The model with")
 @pytest.mark.parametrize("cls", [AdditiveAttention, RotaryAttention])
+@pytest.mark.slow
 def test_the_example_subclasses_all_the_way(cls, translator, tmp_path):
     import tensorflow_text  # noqa: F401
 

@@ -72,6 +72,7 @@ def stop_after_new_checkpoint(command, folder, signal_number):
         return process.communicate()[1], process.returncode
 
 
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_unbroken_runs_weights(tmp_path, cli):
     flags = [
         "train",
@@ -98,6 +99,7 @@ def test_a_killed_run_ends_with_the_unbroken_runs_weights(tmp_path, cli):
     assert snapshot(broken) == before
 
 
+@pytest.mark.slow
 def test_the_best_model_survives_a_crash_a_full_disk_and_divergence(
     tmp_path, scripted, monkeypatch
 ):
@@ -135,6 +137,7 @@ def test_the_best_model_survives_a_crash_a_full_disk_and_divergence(
     assert state["step"] == 30 and state["seconds"] > seconds  # it stopped early
 
 
+@pytest.mark.slow
 def test_a_run_may_be_shortened_and_lengthened(tmp_path, scripted):
     options = SMALL | {"optimizer": "adam", "checkpoint_steps": 3}
     scripted += [RuntimeError("crash")]
@@ -145,6 +148,7 @@ def test_a_run_may_be_shortened_and_lengthened(tmp_path, scripted):
     assert logged_steps(tmp_path) == [12, 16, 20]
 
 
+@pytest.mark.slow
 def test_averaging_mixed_precision_and_ctrl_c(tmp_path, scripted, cli, monkeypatch):
     flags = ["train", "--output", tmp_path, *SMALL_FLAGS, "--steps=10", "--average-last=3"]
     flags += ["--precision=mixed_float16", "--accumulation-steps=2", "--optimizer=adam"]
@@ -166,6 +170,7 @@ def test_averaging_mixed_precision_and_ctrl_c(tmp_path, scripted, cli, monkeypat
     np.testing.assert_allclose(model.weights[0].numpy(), np.mean(last, axis=0), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_fine_tuning_learns_the_new_pairs(tmp_path, translator):
     pairs = [(source, target.replace("。", "？")) for source, target in kt.demo_pairs(600, seed=4)]
     tuned = kt.train(
@@ -182,6 +187,7 @@ def test_fine_tuning_learns_the_new_pairs(tmp_path, translator):
     assert logged_steps(tmp_path)[-1] == 40
 
 
+@pytest.mark.slow
 def test_two_replicas_and_two_workers_make_the_update_of_one_device(tmp_path, strategy):
     options = SMALL | {"dropout_rate": 0.0, "optimizer": "adam", "clip_norm": 0.5, "steps": 5}
     kt.train(PAIRS, tmp_path / "one", **options)
@@ -272,3 +278,4 @@ def test_each_preset_builds_and_compiles(name, translator):
     preparation.compile_model(model, recipe, RunOptions())
     assert isinstance(model.optimizer, kt.BatchedMuon) == (name in ("tiny", "small"))
     assert (model.decoder.final_norm is None) == (name in ("classic", "base", "big"))
+    assert model.consistency == (2 if name == "small" else 0)

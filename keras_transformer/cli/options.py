@@ -50,7 +50,11 @@ corpus = group(
 decoding = group(
     click.option("--beam-size", type=int, help="1 is greedy search.  [default: 4]"),
     click.option("--length-penalty", type=float, help="Higher favours longer text.  [default: 1]"),
-    click.option("--early-stop/--no-early-stop", default=None, help="Of a beam.  [default: on]"),
+    click.option(
+        "--early-stop/--no-early-stop",
+        default=None,
+        help="End a beam search once a better result is unlikely, not impossible.  [default: on]",
+    ),
     click.option("--min-length", type=int, help="The fewest tokens to produce."),
     click.option("--max-length", type=int, help="The most tokens to produce."),
     click.option("--sample", is_flag=True, default=None, help="Draw tokens instead of searching."),

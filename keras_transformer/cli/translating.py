@@ -65,6 +65,8 @@ def translate(
     DecodingOptions.for_translation(**options)
     if split_sentences and (prefix is not None or "n_best" in options):
         raise InputError("--split-sentences cannot be combined with --prefix or --n-best.")
+    if shortlist is not None and prefix is not None:
+        raise InputError("--shortlist cannot be combined with --prefix.")
     path, output = (None if name == "-" else name for name in (path, output))
     streams.check_output(output, path, shortlist)
     lines = read_lines(path, encoding)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import operator
 from collections.abc import Collection
 from typing import Any
 
@@ -67,9 +68,7 @@ class DecodingOptions:
                 raise InputError(f"{name} must be an integer from {least} to 2**31, not {value!r}.")
             object.__setattr__(self, name, int(value))
         if self.shortlist is not None:  # a key of the traced graphs, so it must not change
-            if not len(self.shortlist):
-                raise InputError("shortlist is empty. Leave it out to consider every token.")
-            object.__setattr__(self, "shortlist", frozenset(self.shortlist))
+            object.__setattr__(self, "shortlist", _token_ids(self.shortlist))
         draws = self.temperature != 1 or (self.top_k, self.top_p, self.seed) != (None, None, None)
         rules = {
             f"beam_size and n_best are at most {MAX_BEAM_SIZE}": (
@@ -97,7 +96,10 @@ class DecodingOptions:
         """These options. Unless they say otherwise, a beam of 4 (or `n_best`) that stops early."""
         if options.get("beam_size") is None:
             options["beam_size"] = 1 if options.get("sample") else max(4, options.get("n_best", 1))
-        return cls(**{"early_stop": options["beam_size"] != 1} | options)
+        if (early_stop := options.pop("early_stop", None)) is None:
+            early_stop = options["beam_size"] != 1
+        # Added after the check, so that an error does not quote what the caller never gave.
+        return dataclasses.replace(cls(**options), early_stop=early_stop)
 
     def output_limit(self, positions: int) -> int:
         """The most tokens that any result can have, from a model with this many positions."""
@@ -107,6 +109,18 @@ class DecodingOptions:
         """The options that differ from their defaults, without the long shortlist."""
         values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}
         return {name: v for name, v in values.items() if v != getattr(DecodingOptions, name)}
+
+
+def _token_ids(shortlist: Any) -> frozenset[int]:
+    try:
+        ids = frozenset(map(operator.index, shortlist))
+    except TypeError:
+        raise InputError(
+            "A shortlist holds token ids. `Translator.make_shortlist` finds those of a text."
+        ) from None
+    if not ids:
+        raise InputError("shortlist is empty. Leave it out to consider every token.")
+    return ids
 
 
 _LEAST_INTEGER = {

@@ -1,7 +1,6 @@
 """Searching among some of the vocabulary's tokens, which saves computing the others' logits."""
 
 import math
-import numbers
 from collections.abc import Collection
 
 import numpy as np
@@ -26,10 +25,10 @@ class Shortlist:
     def __init__(
         self, ids: Collection[int], vocab_size: int, bos_id: int, eos_id: int, pad_id: int
     ) -> None:
-        if not all(isinstance(i, numbers.Integral) and 0 <= int(i) < vocab_size for i in ids):
+        if not 0 <= min(ids) <= max(ids) < vocab_size:
             raise InputError(
                 f"A shortlist holds token ids from 0 to {vocab_size - 1}. "
-                "`Translator.make_shortlist` finds those of a text."
+                f"Received: ids from {min(ids)} to {max(ids)}"
             )
         allowed = sorted({*ids, eos_id} - {-1})
         # Then places that are never chosen: for the start, for padding, and to fill the last block.

@@ -48,12 +48,16 @@ class SmoothedCrossentropy(keras.losses.Loss):
         hidden: Tensor,
         matrix: Tensor,
         bias: Tensor | None,
+        *,
         consistency: float = 0.0,
     ) -> tuple[Tensor, TokenScores]:
         """The losses of the logits `hidden matrixᵀ + bias`, faster than by computing those first.
 
         The label's logit and the mean logit are products with one row and with the mean row, so
         only the normaliser touches `[tokens, vocabulary]`. TensorFlow only; `fit` calls it itself.
+
+        With `consistency`, the rows must be one pass over the tokens followed by another. The
+        losses are the same, but their gradient includes that of `compile(consistency=...)`.
         """
         from keras_transformer.training.normalizer import log_normalizer
 

@@ -61,7 +61,7 @@ class Recipe(_Checked):
     attention_dropout_rate: float = _option(0.0, "On attention weights.", below=1)
     label_smoothing: float = _option(0.1, "The share of each label to spread.", below=1)
     scheduled_sampling: float = _option(0.0, "Share of decoder inputs to predict.", below=1.0000001)
-    consistency: float = _option(0.0, "Pull between two dropout passes; doubles a step's time.")
+    consistency: float = _option(0.0, "Pass each batch twice, and pull the two together.")
     optimizer: str = _option("muon", "Muon updates the layers' kernels.", choices=("muon", "adam"))
     schedule: str = _option("linear", "How the rate falls.", choices=("linear", "paper"))
     learning_rate: float | None = _option(6e-3, "The peak rate.", least=_POSITIVE)
