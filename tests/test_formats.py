@@ -1,16 +1,23 @@
 """What each release stored must open in this one. The fixtures are never rewritten."""
 
+import csv
 import json
+import shutil
 
 import keras
 import numpy as np
 import pytest
-from helpers import FIXTURES
+import tensorflow as tf
+import tensorflow_text  # noqa: F401
+from helpers import FIXTURES, ROOT, python
+from stored_classes import Gated, ScaledHeads
 
 import keras_transformer as kt
 
 V1 = FIXTURES / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text("utf-8"))
+MORE = json.loads((V1 / "expected_more.json").read_text("utf-8"))
+IDS = np.array([[2, 5, 6, 0]])
 
 
 @pytest.mark.parametrize("name", ["run", "marian"])
@@ -25,3 +32,50 @@ def test_keras_files(name):
     logits = model((ids, ids) if name == "transformer" else ids)
     np.testing.assert_allclose(logits[0, -1], EXPECTED[name], atol=1e-4)
     assert int(model.optimizer.iterations) == 3
+
+
+def test_keras_files_with_every_class_open_in_a_new_process():
+    """They name modules that have moved since, and nothing has registered the classes yet."""
+    script = """
+import json, sys, keras, numpy as np, stored_classes
+layers, model = (keras.models.load_model(f"{sys.argv[1]}/{n}.keras") for n in sys.argv[2:])
+ids = np.array([[2, 5, 6, 0]])
+compiled = [type(model.optimizer).__name__, int(model.optimizer.iterations), model.consistency]
+print(json.dumps([[x.numpy()[0, 2].tolist() for x in (layers(ids), model((ids, ids)))], compiled]))
+"""
+    names = ["layers", "subclasses"]
+    outputs, compiled = json.loads(python("-c", script, V1, *names, cwd=ROOT / "tests"))
+    for output, name in zip(outputs, names, strict=True):
+        np.testing.assert_allclose(output, MORE[name], atol=1e-4)
+    assert compiled == ["BatchedMuon", 3, 1.0]
+
+
+def test_a_weights_file():
+    options = {"tie_embeddings": "none", "output_bias": True, "norm_first": True}
+    model = kt.Transformer(1, 4, 2, 6, 12, 12, 16, **options)
+    model.build()
+    model.load_weights(V1 / "transformer.weights.h5")
+    np.testing.assert_allclose(model((IDS, IDS))[0, 2], MORE["weights"], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_run_with_a_users_classes_makes_the_step_that_its_release_made(tmp_path):
+    folder, expected = shutil.copytree(V1 / "adam_run", tmp_path / "run"), MORE["adam_run"]
+    classes = {"attention_cls": ScaledHeads, "decoder_layer_cls": Gated}
+    kt.train(kt.demo_pairs(100), folder, steps=3, **expected["options"], **classes)
+    with open(folder / "training" / "log.csv") as file:
+        *_, last = csv.DictReader(file)
+    found = {name: float(last[name]) for name in expected["step_3"]}
+    assert found == pytest.approx(expected["step_3"], abs=2e-3)
+
+
+def test_a_saved_model():
+    served = tf.saved_model.load(str(V1 / "saved_model"))(EXPECTED["sources"])
+    assert [text.decode() for text in served["translation"].numpy()] == MORE["translations"]
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("format", ["ctranslate2", "litert"])
+def test_the_example_callers_read_an_export(format):
+    output = python(ROOT / "examples" / f"call_{format}.py", V1 / format, *EXPECTED["sources"])
+    assert output.splitlines() == MORE["translations"]
