@@ -3,7 +3,7 @@ BIN := .venv/bin
 KT := $(BIN)/keras-transformer
 DEMO := demo-output
 
-.PHONY: demo test test-slow test-peers lint docs bench
+.PHONY: demo test test-slow test-peers test-oldest lint docs bench
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
@@ -37,10 +37,23 @@ test-slow: .venv/installed
 test-peers: .venv/installed-peers
 	$(BIN)/python -m pytest -n 2 -m peers -rs
 
+# The oldest versions that setup.cfg allows.
+.venv-oldest/installed: setup.cfg pyproject.toml
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet "tensorflow==2.19.*" "keras==3.10.*" -e . \
+		hypothesis pytest-xdist
+	touch $@
+
+OLDEST_TESTS := layers every_layer saving fit versions decoding saved_model formats
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python -m pytest -n 2 --dist worksteal -m "not peers" \
+		$(OLDEST_TESTS:%=tests/test_%.py)
+
 lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 docs: .venv/installed
 	$(BIN)/python docs/build_reference.py site

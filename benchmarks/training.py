@@ -12,7 +12,7 @@ import turns
 
 import keras_transformer as kt
 from keras_transformer.text.batching import Buckets
-from keras_transformer.text.corpus import EncodedCorpus
+from keras_transformer.text.encoded_corpus import EncodedCorpus
 
 WORKER = Path(__file__).with_name("training_worker.py")
 STEPS = {"classic": 12, "base": 2}
@@ -26,6 +26,11 @@ def write_batches(
     corpus = EncodedCorpus(pairs, tokenizer, Buckets(2048, 1024), expected_pairs=len(pairs), seed=0)
     batches = zip(range(steps), corpus.batches(), strict=False)
     np.savez(path, *(array for _, (inputs, labels) in batches for array in (*inputs, labels)))
+
+
+def write_shape(folder: Path, size: str, tokenizer: kt.Tokenizer) -> None:
+    shape = dataclasses.asdict(kt.PRESETS[size]) | {"vocab_size": tokenizer.vocab_size}
+    (folder / "shape.json").write_text(json.dumps(shape))
 
 
 def main() -> None:
@@ -45,8 +50,7 @@ def main() -> None:
     for size in arguments.sizes:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            shape = dataclasses.asdict(kt.PRESETS[size]) | {"vocab_size": tokenizer.vocab_size}
-            (folder / "shape.json").write_text(json.dumps(shape))
+            write_shape(folder, size, tokenizer)
             write_batches(folder / "short.npz", pairs, tokenizer, STEPS[size])
             write_batches(folder / "long.npz", long_pairs, tokenizer, max(2, STEPS[size] // 2))
             workers = {

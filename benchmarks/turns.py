@@ -98,8 +98,8 @@ def add_corpus_flag(parser: argparse.ArgumentParser) -> None:
 
 def multi30k(folder: Path | None, split: str) -> list[tuple[str, str]]:
     """The English-German pairs of "train" or "val"."""
-    from keras_transformer.text.datasets import load_dataset
-    from keras_transformer.text.pairs import read_parallel
+    from keras_transformer.corpora.datasets import load_dataset
+    from keras_transformer.corpora.pairs import read_parallel
 
     if folder is None:
         return list(load_dataset("multi30k:en-de")[split == "val"])

@@ -3,13 +3,14 @@
 from typing import Any
 
 from keras_transformer.fitting import SequenceModel
-from keras_transformer.layers.base import Config, Shape, Tensor, positive_int, serializable
+from keras_transformer.layers.arguments import positive_int, take_options
 from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.decoder import Decoder
+from keras_transformer.layers.decoder_layer import DecoderLayer
 from keras_transformer.layers.output_projection import OutputProjection
-from keras_transformer.layers.residual import LAYER_OPTIONS
-
-DECODER_OPTIONS = (*LAYER_OPTIONS, "pad_id", "sinusoid_layout", "decoder_layer_cls")
+from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
+from keras_transformer.layers.types import Shape, Tensor
 
 
 @serializable
@@ -25,6 +26,8 @@ class LanguageModel(SequenceModel):
         (1, 3, 100)
     """
 
+    hands_options_to = ResidualLayer
+
     def __init__(
         self,
         num_layers: int,
@@ -37,9 +40,12 @@ class LanguageModel(SequenceModel):
         *,
         tie_embeddings: str = "target",
         output_bias: bool = False,
+        pad_id: int = 0,
+        sinusoid_layout: str = "interleaved",
+        decoder_layer_cls: Any = DecoderLayer,
         **kwargs: Any,
     ) -> None:
-        options = {name: kwargs.pop(name) for name in DECODER_OPTIONS if name in kwargs}
+        options = take_options(kwargs, LAYER_OPTIONS)
         super().__init__(**kwargs)
         if tie_embeddings not in ("none", "target"):
             raise ValueError(
@@ -48,7 +54,14 @@ class LanguageModel(SequenceModel):
         vocab_size = positive_int("vocab_size", vocab_size)
         sizes = num_layers, d_model, num_heads, dff, vocab_size, max_seq_len
         self.decoder = Decoder(
-            *sizes, dropout_rate, **options, dtype=self.dtype_policy, name="decoder"
+            *sizes,
+            dropout_rate,
+            pad_id=pad_id,
+            sinusoid_layout=sinusoid_layout,
+            decoder_layer_cls=decoder_layer_cls,
+            **options,
+            dtype=self.dtype_policy,
+            name="decoder",
         )
         self.output_projection = OutputProjection(
             vocab_size,
@@ -67,18 +80,15 @@ class LanguageModel(SequenceModel):
     def call(
         self, ids: Tensor, cache: KeyValueCache | None = None, training: bool | None = None
     ) -> Tensor:
-        cached = {} if cache is None else {"cache": cache}
-        return self.project(self.decoder(ids, **cached)[0])
+        if cache is None:  # an override of `decoder_output` need not know of caches
+            return self.project(self.decoder_output(ids, training=training))
+        return self.project(self.decoder_output(ids, training=training, cache=cache))
 
-    def decoder_output(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+    def decoder_output(
+        self, inputs: Tensor, training: bool | None = None, cache: KeyValueCache | None = None
+    ) -> Tensor:
         """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
-        return self.decoder(inputs, training=training)[0]
+        return self.decoder(inputs, cache=cache, training=training)[0]
 
     def compute_mask(self, inputs: Tensor, previous_mask: Any) -> Tensor:
         return self.decoder.compute_mask(inputs, None)[0]
-
-    def get_config(self) -> Config:
-        config = self.decoder.get_config() | super().get_config()
-        config["vocab_size"] = config.pop("target_vocab_size")
-        config["tie_embeddings"] = "target" if self.output_projection.tied else "none"
-        return config | {"output_bias": self.output_projection.use_bias}

@@ -3,22 +3,17 @@
 from typing import Any
 
 from keras_transformer.fitting import SequenceModel
-from keras_transformer.layers.base import (
-    Config,
-    Shape,
-    Tensor,
-    options_to_config,
-    positive_int,
-    serializable,
-)
+from keras_transformer.keras_internals import get_keras_mask
+from keras_transformer.layers.arguments import positive_int, take_options
 from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.decoder_layer import DecoderLayer
 from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.encoder_layer import EncoderLayer
-from keras_transformer.layers.masks import get_keras_mask
 from keras_transformer.layers.output_projection import OutputProjection
-from keras_transformer.layers.residual import LAYER_OPTIONS
+from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
+from keras_transformer.layers.types import Shape, Tensor
 
 TIE_EMBEDDINGS = ("none", "target", "all")
 
@@ -56,6 +51,8 @@ class Transformer(SequenceModel):
         (1, 2, 80)
     """
 
+    hands_options_to = ResidualLayer
+
     def __init__(
         self,
         num_layers: int,
@@ -76,7 +73,7 @@ class Transformer(SequenceModel):
         decoder_layer_cls: Any = DecoderLayer,
         **kwargs: Any,
     ) -> None:
-        options = {name: kwargs.pop(name) for name in LAYER_OPTIONS if name in kwargs}
+        options = take_options(kwargs, LAYER_OPTIONS)
         super().__init__(**kwargs)
         if tie_embeddings not in TIE_EMBEDDINGS:
             raise ValueError(
@@ -121,25 +118,15 @@ class Transformer(SequenceModel):
             name="output_projection",
         )
 
-    def build(self, input_shape: tuple[Shape, Shape] = ((None, None), (None, None))) -> None:
-        """Create the weights. The shapes matter only if the source is vectors."""
-        source_shape, target_shape = input_shape
-        width = (None, None, self.decoder.embedding.d_model)
-        if not self.encoder.built:
-            self.encoder.build(source_shape)
-        if not self.decoder.built:
-            self.decoder.build(target_shape, width)
-        if not self.output_projection.built:
-            self.output_projection.build(width)
-
     def call(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
-        return self.project(self.decoder_output(inputs, training=training))
+        x = self.decoder_output(inputs, training=training)  # [batch, T, d_model]
+        return self.project(x)  # [batch, T, vocabulary]: the paper's last softmax is in the loss
 
     def decoder_output(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
         """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
         source, target = inputs
         encoder_output = self.encoder(source, training=training)  # [batch, S, d_model]
-        keep = get_keras_mask(encoder_output)  # [batch, S]
+        keep = get_keras_mask(encoder_output)  # [batch, S], False at the source's padding
         x, _ = self.decoder(target, encoder_output, padding_mask=keep, training=training)
         return x
 
@@ -151,21 +138,19 @@ class Transformer(SequenceModel):
         cache: KeyValueCache | None = None,
     ) -> Tensor:
         """Logits for `target`, given what `self.encoder` made of the source."""
-        cached = {} if cache is None else {"cache": cache}
-        x, _ = self.decoder(target, encoder_output, padding_mask=padding_mask, **cached)
+        x, _ = self.decoder(target, encoder_output, padding_mask=padding_mask, cache=cache)
         return self.project(x)
+
+    def build(self, input_shape: tuple[Shape, Shape] = ((None, None), (None, None))) -> None:
+        """Create the weights. The shapes matter only if the source is vectors."""
+        source_shape, target_shape = input_shape
+        width = (None, None, self.decoder.embedding.d_model)
+        if not self.encoder.built:
+            self.encoder.build(source_shape)
+        if not self.decoder.built:
+            self.decoder.build(target_shape, width)
+        if not self.output_projection.built:
+            self.output_projection.build(width)
 
     def compute_mask(self, inputs: tuple[Tensor, Tensor], previous_mask: Any) -> Tensor:
         return self.decoder.compute_mask(inputs[1], None)[0]
-
-    def get_config(self) -> Config:
-        encoder = self.encoder.get_config()
-        config = {name: encoder[name] for name in encoder.keys() - {"name", "trainable", "dtype"}}
-        config |= {
-            "target_vocab_size": self.output_projection.vocab_size,
-            "num_decoder_layers": len(self.decoder.layers),
-            "tie_embeddings": self.tie_embeddings,
-            "output_bias": self.output_projection.use_bias,
-            "decoder_layer_cls": self.decoder.layer_cls,
-        }
-        return super().get_config() | options_to_config(dict(sorted(config.items())))

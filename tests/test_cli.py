@@ -7,7 +7,7 @@ import tensorflow as tf
 from helpers import COMMAND, MODEL, PHRASES, SMALL_FLAGS, python, run, snapshot, write_parallel
 
 import keras_transformer as kt
-from keras_transformer import generation
+from keras_transformer.generation import graphs
 
 
 def test_help_and_import_leave_tensorflow_alone():
@@ -74,9 +74,9 @@ def test_the_early_stop_flag_reaches_the_search(flags, expected, translate, monk
 
     def run(model, search, inputs):
         seen.append(search.options.early_stop)
-        return generation.Result(tf.constant([[[3]]]), tf.zeros([1, 1]))
+        return graphs.Result(tf.constant([[[3]]]), tf.zeros([1, 1]))
 
-    monkeypatch.setattr(generation, "run", run)
+    monkeypatch.setattr(graphs, "run", run)
     assert translate(PHRASES[0], *flags)[0] == 0
     assert set(seen) == {expected}
 

@@ -9,10 +9,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.text import corpus as corpus_module
+from keras_transformer.corpora.survey import survey
+from keras_transformer.text import encoded_corpus as corpus_module
 from keras_transformer.text.batching import Buckets
-from keras_transformer.text.corpus import EncodedCorpus
-from keras_transformer.text.survey import survey
+from keras_transformer.text.encoded_corpus import EncodedCorpus
 
 PAIRS = kt.demo_pairs(3000)
 

@@ -13,7 +13,7 @@ import pytest
 import tensorflow_datasets as tfds
 
 import keras_transformer as kt
-from keras_transformer.text import datasets
+from keras_transformer.corpora import datasets
 
 
 @pytest.fixture

@@ -15,7 +15,8 @@ import keras_transformer as kt
 from keras_transformer.decoding.beam import beam_search
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.decoding.problem import Problem, State
-from keras_transformer.decoding.selection import log_normalizer, top_k
+from keras_transformer.decoding.scores import row_logsumexp
+from keras_transformer.decoding.selection import top_k
 
 BOS, EOS, WORDS = 2, 3, (1, 4, 5)
 IDS = {"bos_id": BOS, "eos_id": EOS}
@@ -248,7 +249,7 @@ def test_the_fast_top_k(size, k, seed):
 @pytest.mark.parametrize("shift", [-200, -50, 0, 70, 200])
 def test_the_fast_normalizer(shift):
     logits = np.random.default_rng(0).normal(shift, 3, (2, 50)).astype("float32")
-    np.testing.assert_allclose(logits - log_normalizer(logits), log_softmax(logits), atol=1e-4)
+    np.testing.assert_allclose(logits - row_logsumexp(logits), log_softmax(logits), atol=1e-4)
 
 
 @pytest.mark.parametrize("beam_size", [1, 120])
@@ -265,6 +266,46 @@ def test_a_language_model_continues_ragged_prompts(beam_size):
         ranking = exhaustive(continuing, SOURCE[0])
         assert float(score) == pytest.approx({o: s for s, o in ranking}[output], abs=1e-5)
         assert beam_size == 1 or output == ranking[0][1]
+
+
+@pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"jit_compile": True}])
+def test_a_prompt_is_read_past_a_padding_id(options):
+    model, prompts = kt.LanguageModel(1, 16, 2, 24, 8), np.array([[4, 0, 5, 6], [4, 0, 5, 7]])
+    model.build()
+    _, scores = kt.generate(randomize(model), prompts, max_length=1, **options)
+    expected = log_softmax(model(prompts))[:, -1, 1:].max(-1)
+    assert abs(expected[0] - expected[1]) > 1e-2
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+
+
+def test_a_prefix_is_read_past_a_padding_id(model):
+    found = kt.generate(model, SOURCE[:1], **IDS, prefix_ids=[[4, 0, 5]], max_length=4)
+    [ids] = found.ids.numpy()
+    log_p = log_softmax(model((SOURCE[:1], np.array([[BOS, *ids[:3]]]))))[0]
+    assert ids[:3].tolist() == [4, 0, 5]
+    assert float(found.scores[0]) == pytest.approx(log_p[range(4), ids].mean(), abs=1e-5)
+
+
+def test_an_adapter_added_later_is_used():
+    tokenizer = kt.Tokenizer.train(["a b"], 270)
+    translator = kt.Translator(small_model(tokenizer.vocab_size), tokenizer)
+    model = translator.model
+
+    def results(model):
+        searched = kt.generate(model, SOURCE, **IDS, max_length=3).scores
+        return [*searched, *kt.Translator(model, tokenizer).score(["a"], ["b"])]
+
+    before = results(model)
+    wq = model.decoder.layers[0].cross_attention.wq
+    merged = small_model(tokenizer.vocab_size)
+    merged.set_weights(model.get_weights())
+    wq.enable_lora(4)
+    wq.lora_kernel_b.assign(np.ones(wq.lora_kernel_b.shape))
+    merged.decoder.layers[0].cross_attention.wq.kernel.assign(wq.kernel)
+    after = results(model)
+    np.testing.assert_allclose(after, results(merged), atol=1e-4)
+    assert np.abs(np.subtract(after, before)).min() > 1e-3
+    assert translator.score(["a"], ["b"]) == after[-1:]
 
 
 def test_a_model_of_ones_own_with_no_end_token_inside_a_tf_function():

@@ -72,7 +72,8 @@ def test_layer(cls, policy, tmp_path):
     loss = model.fit([IDS, SOURCE], np.ones(before.shape), verbose=0).history["loss"]
     assert np.isfinite(loss).all()
     moved = [np.abs(a - b).max() > 0 for a, b in zip(weights, layer.get_weights(), strict=True)]
-    assert sum(moved) >= len(moved) - 3  # a key's bias has no gradient
+    unmoved = [w.path for w, changed in zip(layer.weights, moved, strict=True) if not changed]
+    assert moved and all(path.endswith("wk/bias") for path in unmoved)  # that has no gradient
 
     if policy == "float32":
         model.save(tmp_path / "model.keras")

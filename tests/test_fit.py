@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer import steps
-from keras_transformer.training.optimizers import orthogonalize
+from keras_transformer.fitting import fused_loss, replicas
+from keras_transformer.fitting.optimizers import orthogonalize
 
 X, Y = random_batch()
 
@@ -82,7 +82,7 @@ def test_every_path_makes_the_textbook_update(loss, options, compile_options):
     metrics = [kt.TokenAccuracy(), kt.Perplexity()]
     model.compile(keras.optimizers.SGD(1.0), loss(), metrics=metrics, **compile_options)
     history = model.fit(X, Y, verbose=0).history
-    assert steps._can_skip_logits(model) == (loss is not PlainLoss)
+    assert fused_loss.applies(model) == (loss is not PlainLoss)
     assert history["loss"][0] == pytest.approx(textbook_update(reference, X, Y), 1e-5)
     assert history["accuracy"][0] == pytest.approx((np.argmax(logits, -1) == Y)[Y != 0].mean())
     assert history["perplexity"][0] == pytest.approx(
@@ -151,7 +151,7 @@ class TellsPassesApart(kt.FeedForward):
 
 
 @pytest.mark.parametrize(
-    ("loss", "options", "replicas", "weights"),
+    ("loss", "options", "devices", "weights"),
     [
         (PlainLoss, {}, 1, np.arange(len(Y), dtype="float32") % 3),
         (kt.SmoothedCrossentropy, {"accumulation_steps": 2, "parallel_parts": 2}, 1, None),
@@ -159,8 +159,8 @@ class TellsPassesApart(kt.FeedForward):
         (kt.SmoothedCrossentropy, {}, 2, None),
     ],
 )
-def test_consistency_pulls_each_pass_towards_the_other(loss, options, replicas, weights, strategy):
-    strategy = strategy if replicas == 2 else tf.distribute.get_strategy()
+def test_consistency_pulls_each_pass_towards_the_other(loss, options, devices, weights, strategy):
+    strategy = strategy if devices == 2 else tf.distribute.get_strategy()
     model, reference = twins(strategy, feed_forward_cls=TellsPassesApart, output_bias=True)
     with strategy.scope():
         model.compile(keras.optimizers.SGD(1.0), loss(), consistency=1.5, **options)
@@ -196,6 +196,48 @@ def test_a_sentences_weight_is_that_of_each_of_its_tokens():
 def test_consistency_refuses_a_summed_loss():
     with pytest.raises(ValueError, match="mean over tokens"):
         small_model().compile("sgd", kt.SmoothedCrossentropy(reduction="sum"), consistency=1)
+
+
+@pytest.mark.parametrize("clipping", [{}, {"clipvalue": 1.0}, {"clipnorm": 1.0}])
+def test_all_replicas_skip_a_step_in_which_the_second_overflows(clipping, strategy):
+    with strategy.scope():
+        weight = keras.Variable(np.ones(2, "float32"))
+        inner = keras.optimizers.SGD(1.0, **clipping)
+        optimizer = keras.optimizers.LossScaleOptimizer(inner, initial_scale=8.0)
+        optimizer.build([weight])
+
+    def update(gradients):
+        own = gradients[tf.distribute.get_replica_context().replica_id_in_sync_group]
+        optimizer.apply(replicas.as_one(optimizer, [own]), [weight])
+
+    run = tf.function(lambda gradients: strategy.run(update, (gradients,)), autograph=False)
+    run(tf.constant([[1.0, 1.0], [1.0, np.inf]]))
+    assert weight.numpy().tolist() == [1, 1] and float(optimizer.dynamic_scale.numpy()) == 4
+    run(tf.constant([[1.0, 0.0], [1.0, 1.0]]))
+    assert weight.numpy().tolist() == [0.5, 0.75]
+
+
+@pytest.mark.parametrize("cls", [kt.FusedAdam, kt.BatchedMuon])
+def test_the_optimisers_in_float64(cls):
+    models = [small_model(dropout_rate=0.0, dtype=dtype) for dtype in ("float32", "float64")]
+    models[1].set_weights(models[0].get_weights())
+    losses = []
+    for model in models:
+        model.compile(cls(0.01), kt.SmoothedCrossentropy(), run_eagerly=True)
+        losses.append(model.fit(X, Y, epochs=3, verbose=0).history["loss"])
+    assert losses[1] == pytest.approx(losses[0], 1e-3) and losses[1][2] < losses[1][0]
+
+
+@pytest.mark.parametrize("shape", [(64, 192), (192, 64)])
+def test_muon_stays_bounded_in_tf32(shape, monkeypatch):
+    def rounded(x):  # to TF32's ten bits
+        return ((np.asarray(x).view("uint32") + 0x1000) & 0xFFFFE000).view("float32")
+
+    matmul = tf.matmul
+    monkeypatch.setattr(tf, "matmul", lambda a, b, **how: matmul(rounded(a), rounded(b), **how))
+    u, _, vt = np.linalg.svd(np.random.default_rng(0).normal(size=(8, *shape)), full_matrices=False)
+    steep = ((u * np.geomspace(1, 1e-20, 64)) @ vt).astype("float32")
+    assert np.linalg.svd(orthogonalize(steep), compute_uv=False).max() < 1.3
 
 
 def test_fused_adam_equals_keras_adam():
@@ -253,12 +295,3 @@ print(json.dumps([logits, int(model.optimizer.iterations), float(model.optimizer
     logits, step, rate = json.loads(python("-c", script, tmp_path / "model.keras"))
     np.testing.assert_allclose(logits, model((np.array([[4, 5]]), np.array([[2, 6]]))), atol=1e-6)
     assert (step, rate) == (3, float(optimizer.learning_rate))
-
-
-def test_keras_alone_still_fails_on_an_uneven_first_batch(strategy):
-    """The reason for `SequenceModel._maybe_symbolic_build`."""
-    with strategy.scope():
-        model = keras.Sequential([keras.layers.Dense(1)])
-        model.compile("sgd", "mse")
-    with pytest.raises(tf.errors.InvalidArgumentError, match="AddN"):
-        model.fit(np.ones((3, 2)), np.ones((3, 1)), batch_size=3, verbose=0)

@@ -67,8 +67,12 @@ def test_a_run_with_a_users_classes_makes_the_step_that_its_release_made(tmp_pat
         *_, last = csv.DictReader(file)
     found = {name: float(last[name]) for name in expected["step_3"]}
     assert found == pytest.approx(expected["step_3"], abs=2e-3)
+    with np.load(folder / "training" / "checkpoint-0000000003.npz") as arrays:
+        norms = sorted(np.linalg.norm(x) for name, x in arrays.items() if name != "state")
+    assert norms == pytest.approx(expected["norms_at_step_3"], rel=2e-2, abs=1e-6)
 
 
+@pytest.mark.skipif(tf.__version__ < "2.22", reason="TensorFlow 2.22 wrote it")
 def test_a_saved_model():
     served = tf.saved_model.load(str(V1 / "saved_model"))(EXPECTED["sources"])
     assert [text.decode() for text in served["translation"].numpy()] == MORE["translations"]

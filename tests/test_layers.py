@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.layers.base import custom_classes
+from keras_transformer.layers import masks
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.normalization import LayerNorm
+from keras_transformer.layers.overrides import custom_classes
 
 rng = np.random.default_rng(0)
 
@@ -96,6 +97,68 @@ def test_doubtful_masks_are_refused(shape, dtype):
     x = normal(2, 3, 8)
     with pytest.raises(ValueError, match="cast"):
         kt.MultiHeadAttention(8, 2)(x, x, x, mask=np.ones(shape, dtype))
+
+
+@pytest.mark.parametrize("low", [-1e9, -np.inf])
+def test_an_additive_mask_is_refused_wherever_its_values_show(low):
+    x, mask = normal(2, 3, 8), np.triu(np.full((3, 3), low, "float32"), 1)
+    layer = kt.EncoderLayer(8, 2, 8)
+    for attempt in (
+        lambda: layer(x, mask=mask),
+        lambda: kt.scaled_dot_product_attention(x, x, x, mask[None, None]),
+        tf.function(lambda: layer(x, mask=mask)),
+    ):
+        with pytest.raises(ValueError, match="mask < 0"):
+            attempt()
+    graph = tf.function(lambda mask: layer(x, mask=mask))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="mask < 0"):
+        graph(tf.constant(mask))
+    expected = layer(x, mask=kt.create_look_ahead_mask(3))
+    np.testing.assert_allclose(graph(tf.cast(mask < 0, "float32")), expected, atol=1e-5)
+
+
+def test_a_bool_matrix_without_a_batch_is_one_row_for_each_query():
+    x, keep = normal(4, 8), np.tri(4, dtype=bool)
+    _, weights = kt.scaled_dot_product_attention(x, x, x, keep)
+    expected = np.exp(log_softmax(np.where(keep, x @ x.T / 8**0.5, -np.inf)))
+    np.testing.assert_allclose(weights, expected, atol=1e-5)
+    for inputs, mask in [
+        (x, np.stack([keep] * 2)),
+        (x[None], keep),
+        (x[None], keep[None, :, None]),
+    ]:
+        with pytest.raises(ValueError, match="more sentences or heads"):
+            kt.scaled_dot_product_attention(inputs, inputs, inputs, mask)
+
+
+def test_each_mask_is_read_once(monkeypatch):
+    model, read = small_model(layers=3), []
+    for name in ("read_mask", "read_mask_for"):
+        original = getattr(masks, name)
+        monkeypatch.setattr(masks, name, lambda *a, f=original: read.append(a) or f(*a))
+    model((np.array([[4, 5, 0]]), np.array([[2, 0]])))
+    assert len(read) == 3  # one for each use of attention
+
+
+def test_an_override_of_a_language_models_decoder_output_holds_everywhere():
+    class Negated(kt.LanguageModel):
+        def decoder_output(self, inputs, training=None):
+            return -super().decoder_output(inputs, training=training)
+
+    model, plain, ids = (
+        Negated(1, 8, 2, 8, 12),
+        kt.LanguageModel(1, 8, 2, 8, 12),
+        np.array([[2, 5]]),
+    )
+    logits, _ = model(ids), plain(ids)
+    plain.set_weights(model.get_weights())
+    np.testing.assert_allclose(logits, -plain(ids), atol=1e-6)
+    model.compile(loss=kt.SmoothedCrossentropy(0))
+    expected = -log_softmax(logits)[0, [0, 1], [2, 5]].mean()
+    assert model.evaluate(ids, ids, verbose=0) == pytest.approx(expected, 1e-5)
+    with pytest.warns(UserWarning, match="Negated"):
+        [[token]], _ = kt.generate(model, ids, max_length=1)
+    assert token == 1 + np.argmax(logits[0, -1, 1:])
 
 
 def test_an_explicit_mask_is_joined_with_the_keras_mask():
@@ -221,6 +284,21 @@ def test_vectors_need_no_embedding():
     _, alone = kt.generate(model, frames[1:, :3], bos_id=2, eos_id=3, beam_size=2)
     assert ids.shape[0] == 2
     np.testing.assert_allclose(scores[1:], alone, atol=1e-5)
+
+
+def test_the_padding_of_vectors_changes_nothing_in_fit_evaluate_and_predict():
+    frames, ids = normal(2, 3, 4), np.array([[2, 5, 6], [2, 7, 8]])
+    padded = keras.layers.Masking(-1.0)(
+        np.pad(frames, [(0, 0), (0, 2), (0, 0)], constant_values=-1)
+    )
+    model = kt.Transformer(1, 8, 2, 8, None, 12, dropout_rate=0.0)
+    model.compile(keras.optimizers.SGD(0.0), kt.SmoothedCrossentropy())
+    logits = model((frames, ids))
+    loss = float(kt.SmoothedCrossentropy()(ids, logits))
+    np.testing.assert_allclose(model.predict((padded, ids), verbose=0), logits, atol=1e-5)
+    assert model.evaluate((padded, ids), ids, verbose=0) == pytest.approx(loss, 1e-5)
+    data = tf.data.Dataset.from_tensors(((padded, ids), ids))
+    assert model.fit(data, shuffle=False, verbose=0).history["loss"] == pytest.approx([loss], 1e-5)
 
 
 def test_a_decoder_layer_without_a_source_has_no_cross_attention():

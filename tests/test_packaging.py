@@ -1,34 +1,27 @@
 """The package as users install it, away from the checkout."""
 
-import ast
 import os
+import re
 import shutil
 import sys
 
 import pytest
 from helpers import ROOT, SMALL_FLAGS, python, run
 
-# Each part may import only from the levels before its own.
-LEVELS = [
-    {"errors", "files", "runtime"},
-    {"layers", "text", "decoding"},
-    {"consistency", "fitting", "steps", "model", "language_model"},
-]
+import keras_transformer as kt
 
 
-def test_imports_point_one_way():
-    for path in (ROOT / "keras_transformer").rglob("*.py"):
-        part = path.relative_to(ROOT / "keras_transformer").parts[0].removesuffix(".py")
-        imported = {
-            [*node.module.split("."), node.names[0].name][1]
-            for node in ast.walk(ast.parse(path.read_text("utf-8")))
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("keras_transformer")
-        }
-        assert "cli" not in imported or part in ("cli", "__main__"), path
-        if part in LEVELS[1]:
-            assert imported <= LEVELS[0] | {part}, path
-        if part in LEVELS[2]:
-            assert imported <= LEVELS[0] | LEVELS[2] | {"layers"}, path
+def test_a_type_checker_sees_the_public_names(tmp_path):
+    (tmp_path / "user.py").write_text(
+        "import keras_transformer as kt\n"
+        "reveal_type(kt.Translator.load('run').translate(['a']))\n"
+        "reveal_type(kt.Transformer(1, 8, 2, 8, 9, 9).max_seq_len)\n"
+        + "".join(f"reveal_type(kt.{name})\n" for name in kt.__all__)
+    )
+    output = python("-m", "mypy", tmp_path / "user.py", cwd=ROOT).replace("builtins.", "")
+    types = re.findall('Revealed type is "(.*)"', output)
+    assert types[:2] == ["list[str]", "int"] and len(types) == 2 + len(kt.__all__)
+    assert "Any" not in types
 
 
 @pytest.mark.peers

@@ -11,7 +11,7 @@ from helpers import MODEL, PHRASES, ROOT, python, snapshot
 
 import keras_transformer as kt
 from keras_transformer.interop import saved_model
-from keras_transformer.text.lines import clean
+from keras_transformer.text.cleaning import clean
 
 
 def texts(result):

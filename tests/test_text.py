@@ -11,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.text.lines import MAX_LINE_CHARACTERS, read_lines
+from keras_transformer.corpora.lines import read_lines
+from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
 from keras_transformer.text.sentences import join_sentences, split_sentences
 
 PAIRS = [

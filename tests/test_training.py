@@ -20,14 +20,16 @@ from helpers import (
     SMALL,
     SMALL_FLAGS,
     assert_same_weights,
+    random_batch,
     snapshot,
     write_parallel,
 )
 
 import keras_transformer as kt
 from keras_transformer.errors import TrainingError
-from keras_transformer.training import preparation, validation
+from keras_transformer.training import models, validation
 from keras_transformer.training.budget import Budget, RunState
+from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.presets import RunOptions, choose_recipe
 from keras_transformer.training.run_folder import RunFolder
 
@@ -165,7 +167,9 @@ def test_averaging_mixed_precision_and_ctrl_c(tmp_path, scripted, cli, monkeypat
     scripted += [0.9, 0.8, 0.7, 0.6, 0.5]
     assert cli(*flags)[0] == 0
     model = kt.Translator.load(tmp_path).model
-    last = [checkpoint(tmp_path, index)[1]["weights/0"] for index in range(3)]
+    last = [
+        checkpoint(tmp_path, index)[1]["model/decoder/embedding/embeddings"] for index in range(3)
+    ]
     assert np.abs(last[0] - last[2]).max() > 1e-4 and model.compute_dtype == "float32"
     np.testing.assert_allclose(model.weights[0].numpy(), np.mean(last, axis=0), atol=1e-6)
 
@@ -228,16 +232,12 @@ def test_two_replicas_and_two_workers_make_the_update_of_one_device(tmp_path, st
     chief, other = run_workers()
     assert "validation BLEU" in chief and "validation BLEU" not in other
     expected = checkpoint(tmp_path / "one")[1]
-    model = kt.Translator.load(tmp_path / "one").model
     for name in ("two", "workers"):
         actual = checkpoint(tmp_path / name)[1]
-        for index, weight in enumerate(model.weights):
-            if not weight.path.endswith(
-                "wk/bias"
-            ):  # its gradient is rounding noise, which Adam scales up
-                np.testing.assert_allclose(
-                    actual[f"weights/{index}"], expected[f"weights/{index}"], atol=1e-4
-                )
+        # The gradient of a key's bias is rounding noise, which Adam scales up.
+        for key in (k for k in expected if k.startswith("model/") and "wk/bias" not in k):
+            if "seed" not in key:
+                np.testing.assert_allclose(actual[key], expected[key], atol=1e-4)
 
     assert all("Resuming from step 5" in output for output in run_workers("--steps=7"))
     assert checkpoint(tmp_path / "workers")[0]["step"] == 7
@@ -252,6 +252,22 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path, cli, translator):
     with open(folder / "training" / "log.csv") as file:
         *_, before, after = csv.DictReader(file)
     assert float(after["val_loss"]) == pytest.approx(float(before["val_loss"]), abs=0.01)
+
+
+def test_a_checkpoint_does_not_depend_on_the_order_of_the_variables(tmp_path, translator):
+    recipe = dataclasses.replace(kt.PRESETS["tiny"], **SMALL)
+    first, second = (models.new_model(recipe, translator.tokenizer, "float32", {}) for _ in "ab")
+    for layer in second._flatten_layers():
+        layer._layers.reverse()
+    for model in (first, second):
+        models.compile_model(model, recipe, RunOptions())
+    first.train_on_batch(*random_batch())
+    Checkpoints(tmp_path, 1).save(first, RunState(step=1))
+    assert Checkpoints(tmp_path, 1).restore(second).step == 1
+    for _ in range(2):  # the second loss shows the optimiser's state
+        losses = [model.train_on_batch(*random_batch()) for model in (first, second)]
+        first.reset_metrics(), second.reset_metrics()
+    assert losses[0] == pytest.approx(losses[1], 1e-4)
 
 
 def test_the_rate_follows_the_clock():
@@ -274,8 +290,8 @@ def test_the_rate_follows_the_clock():
 @pytest.mark.parametrize("name", kt.PRESETS)
 def test_each_preset_builds_and_compiles(name, translator):
     recipe = dataclasses.replace(kt.PRESETS[name], num_layers=1, num_decoder_layers=1, dff=8)
-    model = preparation.new_model(recipe, translator.tokenizer, "float32", {})
-    preparation.compile_model(model, recipe, RunOptions())
+    model = models.new_model(recipe, translator.tokenizer, "float32", {})
+    models.compile_model(model, recipe, RunOptions())
     assert isinstance(model.optimizer, kt.BatchedMuon) == (name in ("tiny", "small"))
     assert (model.decoder.final_norm is None) == (name in ("classic", "base", "big"))
     assert model.consistency == (2 if name == "small" else 0)

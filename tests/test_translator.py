@@ -8,7 +8,7 @@ import sacrebleu
 from helpers import MODEL, PHRASES, log_softmax, snapshot
 
 import keras_transformer as kt
-from keras_transformer import translator as translator_module
+from keras_transformer.translator import engine
 
 SOURCES, TARGETS = zip(*kt.demo_pairs(40, seed=9), strict=True)
 
@@ -16,7 +16,7 @@ SOURCES, TARGETS = zip(*kt.demo_pairs(40, seed=9), strict=True)
 def test_order_blanks_and_batching(translator, monkeypatch):
     alone = [translator.translate([phrase])[0] for phrase in PHRASES[:12]]
     assert len(set(alone)) > 6
-    monkeypatch.setattr(translator_module, "BATCH_TOKENS", 200)
+    monkeypatch.setattr(engine, "BATCH_TOKENS", 200)
     assert translator.translate(["", *PHRASES[:12], " \t"]) == ["", *alone, ""]
     assert translator.translate([]) == []
     with pytest.raises(TypeError, match="list"):
@@ -25,7 +25,7 @@ def test_order_blanks_and_batching(translator, monkeypatch):
 
 def test_batches_shrink_so_that_threads_end_together():
     lengths, rows = np.full(400, 10), np.arange(400)
-    alone, shared = (list(translator_module._by_length(lengths, rows, 3000, n)) for n in (1, 2))
+    alone, shared = (list(engine.by_length(lengths, rows, 3000, n)) for n in (1, 2))
     assert [len(batch) for batch in alone] == [300, 100]
     assert [len(batch) for batch in shared] == [200, 100, 51, 49]
     np.testing.assert_array_equal(np.concatenate(shared), rows)

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
+from keras_transformer.corpora.pairs import FORMATS, Pairs, read_pairs, read_parallel
 from keras_transformer.errors import InputError
-from keras_transformer.text.pairs import FORMATS, Pairs, read_pairs, read_parallel
 
 Decorator = Callable[[Any], Any]
 

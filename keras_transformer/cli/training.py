@@ -68,7 +68,7 @@ def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     options = shared.given(options)
 
     start_tensorflow("training", code)
-    from keras_transformer.text.datasets import load_dataset
+    from keras_transformer.corpora.datasets import load_dataset
     from keras_transformer.training import run
 
     if pairs is None:

@@ -5,7 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from tqdm import tqdm
@@ -13,13 +13,16 @@ from tqdm import tqdm
 from keras_transformer.cli import options as shared
 from keras_transformer.cli import streams
 from keras_transformer.cli.startup import start_tensorflow
+from keras_transformer.corpora.lines import display_name, read_lines
+from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError, TooLongError
-from keras_transformer.text.lines import display_name, read_lines
-from keras_transformer.text.pairs import Pairs
+
+if TYPE_CHECKING:
+    from keras_transformer.translator import Translator
 
 
-def load_translator(model: str, code: tuple[str, ...]) -> Any:
+def load_translator(model: str, code: tuple[str, ...]) -> "Translator":
     """Start TensorFlow for decoding, and open the model folder."""
     start_tensorflow("decoding", code)
     from keras_transformer.translator import Translator
@@ -27,7 +30,9 @@ def load_translator(model: str, code: tuple[str, ...]) -> Any:
     return Translator.load(model)
 
 
-def read_shortlist(translator: Any, path: str | None, encoding: str) -> frozenset[int] | None:
+def read_shortlist(
+    translator: "Translator", path: str | None, encoding: str
+) -> frozenset[int] | None:
     """The tokens of the file that --shortlist names, if it is given."""
     if path is None:
         return None
@@ -76,7 +81,8 @@ def translate(
     options["shortlist"] = read_shortlist(translator, shortlist, encoding)
 
     def results(chunk: list[str], done: int) -> Iterator[str]:
-        extra = {"prefixes": None if prefix is None else [prefix] * len(chunk), "first_row": done}
+        prefixes = None if prefix is None else [prefix] * len(chunk)
+        extra: dict[str, Any] = {"prefixes": prefixes, "first_row": done}
         if "n_best" not in options:
             yield from translator.translate(
                 chunk, split_sentences=split_sentences, language=language, **extra, **options
@@ -128,7 +134,7 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
     if corpus.dataset is None:
         raise InputError("Give --source and --target, --pairs or --dataset.")
     start_tensorflow("decoding")
-    from keras_transformer.text.datasets import load_dataset
+    from keras_transformer.corpora.datasets import load_dataset
 
     if (test := load_dataset(corpus.dataset).test) is None:
         raise InputError(f"{corpus.dataset} has no test split.")
@@ -159,7 +165,7 @@ def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -
         click.echo(f"Pairs left out for a blank side: {blank}.", err=True)
     translator = load_translator(model, code)
     options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
-    from keras_transformer import evaluation
+    from keras_transformer.translator import evaluation
 
     numbers, sources, targets = zip(*usable, strict=True)
     try:

@@ -5,18 +5,10 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.decoding import constraints, selection
-from keras_transformer.decoding.problem import (
-    Batch,
-    Problem,
-    Result,
-    State,
-    Terms,
-    length_divisor,
-    run_search,
-    take_rows,
-    write_column,
-)
+from keras_transformer.decoding import constraints
+from keras_transformer.decoding.loop import Batch, run_search, take_rows, write_column
+from keras_transformer.decoding.problem import Problem, Result, State, Terms
+from keras_transformer.decoding.scores import length_divisor, row_logsumexp
 
 LOOK_AHEAD = 4  # the further tokens, each at no cost, that `early_stop` grants a live hypothesis
 
@@ -102,7 +94,7 @@ def _extend(
     logits = constraints.penalize_repeats(problem, logits, ids, t)
     each = min(beam + 1, logits.shape[-1])  # enough for one parent to fill the beam, and to end
     best, tokens = constraints.best_allowed(problem, logits, ids, t, terms, each)
-    gains = best - selection.log_normalizer(logits)  # [sentences * used, each]
+    gains = best - row_logsumexp(logits)  # [sentences * used, each]
     if "prompt" in terms:
         gains = tf.where((t < terms["prompt"][:, None]) & (best > -math.inf), 0.0, gains)
     totals = batch.live.log_probabilities[:, :, None] + tf.reshape(gains, [-1, used, each])

@@ -3,16 +3,9 @@
 import tensorflow as tf
 
 from keras_transformer.decoding import constraints, selection
-from keras_transformer.decoding.problem import (
-    Batch,
-    Problem,
-    Result,
-    State,
-    Terms,
-    length_divisor,
-    run_search,
-    write_column,
-)
+from keras_transformer.decoding.loop import Batch, run_search, write_column
+from keras_transformer.decoding.problem import Problem, Result, State, Terms
+from keras_transformer.decoding.scores import length_divisor, row_logsumexp
 
 
 def greedy_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) -> Result:
@@ -35,9 +28,7 @@ def greedy_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) 
             ends, counts = (flag & (t >= terms["prompt"]) for flag in (ends, counts))
         scores = batch.best.scores
         if problem.with_scores:
-            chosen = (
-                tf.gather(logits, tokens, batch_dims=1) - selection.log_normalizer(logits)[:, 0]
-            )
+            chosen = tf.gather(logits, tokens, batch_dims=1) - row_logsumexp(logits)[:, 0]
             log_probability += tf.where(counts, chosen, 0.0)
             score = log_probability / length_divisor(t + 1, terms, options)
             scores = tf.where(batch.done[:, None], scores, score[:, None])

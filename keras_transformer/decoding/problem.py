@@ -1,4 +1,4 @@
-"""What a search is given and what it returns, and the loop that all searches share."""
+"""What a search is given and what it returns."""
 
 import dataclasses
 from collections.abc import Callable
@@ -54,75 +54,3 @@ class Problem:
 #   prompt: how many of those are a prompt, which counts in no score and no length.
 #   noise: [sentences, width] uniform numbers, to sample with.
 Terms = dict[str, tf.Tensor]
-
-
-class Batch(NamedTuple):
-    """The sentences that are still being searched. Their tensors have them on the first axis."""
-
-    rows: tf.Tensor  # their places in the input
-    done: tf.Tensor
-    terms: Terms
-    state: State
-    live: Any  # the search's own record
-    best: Result  # what would be returned now
-
-
-def run_search(
-    problem: Problem, advance: Callable[[tf.Tensor, Batch], Batch], first: Batch, beam_size: int
-) -> Result:
-    """Call `advance(t, batch)` in one `tf.while_loop` until every sentence is done."""
-
-    def unfinished(t: tf.Tensor, batch: Batch, *_: Result) -> tf.Tensor:
-        return ~tf.reduce_all(batch.done)
-
-    if problem.fixed_shapes:
-        _, last = tf.while_loop(unfinished, lambda t, b: (t + 1, advance(t, b)), (0, first))
-        return last.best
-
-    def store(batch: Batch, result: Result) -> Result:
-        parts = zip(result, batch.best, strict=True)
-        return Result(*(tf.tensor_scatter_nd_update(r, batch.rows[:, None], b) for r, b in parts))
-
-    def body(t: tf.Tensor, batch: Batch, result: Result) -> tuple[tf.Tensor, Batch, Result]:
-        batch = advance(t, batch)
-        # Dropping sentences copies the whole state, so wait until an eighth of them have ended.
-        # A beam search copies most of it at each step anyway, and so waits less.
-        return t + 1, *tf.cond(
-            8 * beam_size * tf.reduce_sum(tf.cast(batch.done, tf.int32)) >= tf.size(batch.done),
-            lambda: (_without_done(batch, beam_size), store(batch, result)),
-            lambda: (batch, result),
-        )
-
-    variables = (tf.constant(0), first, first.best)
-    shapes = tf.nest.map_structure(_any_batch_size, variables)
-    # The last step always drops, and so stores, the sentences that remain.
-    return tf.while_loop(unfinished, body, variables, shape_invariants=shapes)[2]
-
-
-def _any_batch_size(tensor: tf.Tensor) -> tf.TensorShape:
-    return tf.TensorShape([None, *tensor.shape[1:]] if tensor.shape.rank else [])
-
-
-def _without_done(batch: Batch, beam_size: int) -> Batch:
-    sentences = tf.cast(tf.where(~batch.done)[:, 0], tf.int32)
-    if beam_size == 1:
-        return take_rows(batch, sentences)
-    # A beam search picks its hypotheses' rows at the start of each step.
-    kept = take_rows(batch._replace(state=State((), batch.state.per_sentence)), sentences)
-    return kept._replace(state=State(batch.state.per_hypothesis, kept.state.per_sentence))
-
-
-def take_rows(tensors: Any, rows: tf.Tensor) -> Any:
-    """Gather `rows` from each tensor of a structure."""
-    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), tensors)
-
-
-def write_column(ids: tf.Tensor, column: tf.Tensor, tokens: tf.Tensor) -> tf.Tensor:
-    """`ids` with `tokens` at index `column` of the last axis."""
-    return tf.where(tf.range(tf.shape(ids)[-1]) == column, tokens[..., None], ids)
-
-
-def length_divisor(length: tf.Tensor, terms: Terms, options: DecodingOptions) -> tf.Tensor:
-    """What the log-probability of `length` tokens is divided by to give a score."""
-    length = length - terms["prompt"] if "prompt" in terms else length
-    return tf.cast(tf.maximum(length, 1), tf.float32) ** options.length_penalty

@@ -41,19 +41,6 @@ def top_k(
     return values, tf.minimum(tokens, size - 1)
 
 
-def log_normalizer(logits: tf.Tensor) -> tf.Tensor:
-    """`logsumexp` of each row, as `[rows, 1]`.
-
-    Subtracting the maximum first more than doubles the cost, and only extreme logits need it.
-    """
-    sums = tf.reduce_sum(tf.exp(logits), axis=1, keepdims=True)
-    return tf.cond(
-        tf.reduce_all((sums > 1e-20) & (sums < 1e35)),
-        lambda: tf.math.log(sums),
-        lambda: tf.reduce_logsumexp(logits, axis=1, keepdims=True),
-    )
-
-
 def sample(logits: tf.Tensor, noise: tf.Tensor, options: DecodingOptions) -> tf.Tensor:
     """Draw a token for each row, by finding `noise` (uniform, `[rows]`) in the cumulative sum."""
     size, tokens = logits.shape[-1], None

@@ -6,16 +6,15 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.errors import InputError, import_extra
-from keras_transformer.interop.export import export_folder, write_sentencepiece_models
-from keras_transformer.layers.base import custom_classes
-from keras_transformer.translator import Translator
+from keras_transformer.interop.export_folder import Parts, export_folder, write_sentencepiece_models
+from keras_transformer.layers.overrides import custom_classes
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "silu": "SWISH"}
 
 
-def write(translator: Translator, folder: Path, quantize: str | None = None) -> None:
+def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
     """Export to `folder`, with float32 or int8 weights."""
-    model, tokenizer = translator.model, translator.tokenizer
+    model, tokenizer = parts.model, parts.tokenizer
     layer = model.encoder.layers[0]
     activation = getattr(layer.activation, "__name__", repr(layer.activation))
     reasons = [f"it would lose the subclass {name}" for name in custom_classes(model)]
@@ -27,7 +26,7 @@ def write(translator: Translator, folder: Path, quantize: str | None = None) -> 
         )
 
     specs = import_extra("ctranslate2", "ctranslate2").specs
-    with export_folder(translator, folder) as temporary:
+    with export_folder(parts, folder) as temporary:
         spec = specs.TransformerSpec.from_config(
             (len(model.encoder.layers), len(model.decoder.layers)),
             layer.num_heads,
@@ -37,7 +36,7 @@ def write(translator: Translator, folder: Path, quantize: str | None = None) -> 
         _fill_stack(spec.encoder, spec.encoder.embeddings[0], model.encoder)
         _fill_stack(spec.decoder, spec.decoder.embeddings, model.decoder)
         spec.decoder.projection.weight = model.output_matrix.numpy()
-        spec.decoder.projection.bias = _output_bias(translator)
+        spec.decoder.projection.bias = _output_bias(parts)
 
         pieces, config = tokenizer.vocabulary, spec.config
         spec.register_source_vocabulary(pieces)
@@ -52,9 +51,9 @@ def write(translator: Translator, folder: Path, quantize: str | None = None) -> 
         write_sentencepiece_models(tokenizer, temporary)
 
 
-def _output_bias(translator: Translator) -> np.ndarray:
+def _output_bias(parts: Parts) -> np.ndarray:
     """The model's bias, which here must also rule out the tokens that our search never produces."""
-    tokenizer, own = translator.tokenizer, translator.model.output_projection.bias
+    tokenizer, own = parts.tokenizer, parts.model.output_projection.bias
     bias = np.zeros(tokenizer.vocab_size, "float32") if own is None else own.numpy().copy()
     bias[[tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id]] = -1e4
     return bias

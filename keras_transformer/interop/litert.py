@@ -6,37 +6,37 @@ import tensorflow as tf
 
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
-from keras_transformer.interop.export import export_folder, write_tokenizer
-from keras_transformer.layers.base import custom_classes
-from keras_transformer.model_folder import copy_model
-from keras_transformer.translator import Translator, plan_search
+from keras_transformer.generation.planning import plan_translation
+from keras_transformer.interop.export_folder import Parts, export_folder, write_tokenizer
+from keras_transformer.layers.copying import copy_model
+from keras_transformer.layers.overrides import custom_classes
 
 
 def write(
-    translator: Translator,
+    parts: Parts,
     folder: Path,
     quantize: str | None = None,
     max_source_length: int | None = None,
     max_length: int | None = None,
 ) -> None:
     """Export `model.tflite`: `source_ids` `[1, max_source_length]` -> `ids` `[1, max_length]`."""
-    positions = translator.model.max_seq_len
+    positions = parts.model.max_seq_len
     length = min(64, positions) if max_source_length is None else max_source_length
     if not 2 <= length <= positions:
         raise InputError(f"--max-source-length is from 2 to the model's {positions}, not {length}.")
-    if translator.model.compute_dtype != "float32":
-        translator = Translator(
-            copy_model(translator.model, dtype="float32"), translator.tokenizer, translator.metadata
-        )
-    model, options = translator.model, DecodingOptions(max_length=max_length)
-    search = plan_search(translator, options, fixed_shapes=True, with_scores=False)
+    if parts.model.compute_dtype != "float32":
+        parts = Parts(copy_model(parts.model, dtype="float32"), parts.tokenizer, parts.metadata)
+    model, options = parts.model, DecodingOptions(max_length=max_length)
+    search = plan_translation(
+        parts.model, parts.tokenizer, options, fixed_shapes=True, with_scores=False
+    )
     names = ", ".join(custom_classes(model))
     if search.mode != "cached":
         raise InputError(
             f"LiteRT needs a cache of fixed size, which {names} cannot use. Export a SavedModel."
         )
 
-    with export_folder(translator, folder) as temporary:
+    with export_folder(parts, folder) as temporary:
         module = tf.Module()
         module.model_variables = [variable.value for variable in model.variables]
         module.translate = tf.function(
@@ -56,4 +56,4 @@ def write(
             raise InputError(
                 f"LiteRT has no built-in operator for something in {names}."
             ) from error
-        write_tokenizer(translator.tokenizer, temporary)
+        write_tokenizer(parts.tokenizer, temporary)

@@ -1,21 +1,22 @@
 """A SavedModel with the tokenizer and the search inside."""
 
+import types
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer import generation
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.decoding.problem import Result
 from keras_transformer.errors import InputError
-from keras_transformer.interop.export import export_folder, write_tokenizer
-from keras_transformer.text.lines import MAX_LINE_CHARACTERS
-from keras_transformer.translator import BATCH_TOKENS, Translator, plan_search
+from keras_transformer.generation.inputs import sampling_inputs
+from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
+from keras_transformer.interop.export_folder import Parts, export_folder, write_tokenizer
+from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
 
 
 def write(
-    translator: Translator,
+    parts: Parts,
     folder: Path,
     version: int | None = None,
     ids_only: bool = False,
@@ -29,8 +30,8 @@ def write(
         if folder.is_dir() and not all(p.name.isdigit() for p in folder.glob("[!.]*")):
             raise InputError(f"{folder} holds more than numbered versions. Choose another place.")
         folder /= str(version)
-    with export_folder(translator, folder) as temporary:
-        module = (IdsToIds if ids_only else TextToText)(translator, options)
+    with export_folder(parts, folder) as temporary:
+        module = (IdsToIds if ids_only else TextToText)(parts, options)
         tf.saved_model.save(
             module,
             str(temporary),
@@ -39,21 +40,22 @@ def write(
         )
         if ids_only:
             (temporary / "assets.extra").mkdir()
-            write_tokenizer(translator.tokenizer, temporary / "assets.extra")
+            write_tokenizer(parts.tokenizer, temporary / "assets.extra")
 
 
 class _Served(tf.Module):
     """Tracks the model's variables and not the model, which would bring its optimiser along."""
 
-    def __init__(self, translator: Translator, options: DecodingOptions) -> None:
+    def __init__(self, parts: Parts, options: DecodingOptions) -> None:
         super().__init__()
-        self.model_variables = [variable.value for variable in translator.model.variables]
-        self.translator, self.options = translator, options  # plain objects, and so not saved
-        self.search = plan_search(translator, options)
+        self.model_variables = [variable.value for variable in parts.model.variables]
+        # A plain object is not saved, unlike the members of a tuple.
+        self.parts, self.options = types.SimpleNamespace(**parts._asdict()), options
+        self.search = plan_translation(parts.model, parts.tokenizer, options)
 
     def find(self, ids: tf.RaggedTensor) -> Result:
         """Search in batches of like length. A row with only an end token gives only padding."""
-        model, options = self.translator.model, self.options
+        model, options = self.parts.model, self.options
         lengths = tf.cast(ids.row_lengths(), tf.int32)
         with tf.control_dependencies([_refuse_long(lengths, model.max_seq_len, "tokens")]):
             order = tf.argsort(lengths, direction="DESCENDING", stable=True)
@@ -64,7 +66,7 @@ class _Served(tf.Module):
             stop = tf.minimum(count, start + tf.maximum(1, budget // lengths[order[start]]))
             rows = order[start:stop]
             inputs = {"source": tf.gather(ids, rows).to_tensor(model.pad_id)}
-            found, scores = self.search(model, inputs | generation.sampling_inputs(options, rows))
+            found, scores = self.search(model, inputs | sampling_inputs(options, rows))
             missing = model.max_seq_len - tf.shape(found)[2]
             found = tf.pad(found, [[0, 0], [0, 0], [0, missing]], constant_values=model.pad_id)
             parts = zip(result, (found, scores), strict=True)
@@ -85,9 +87,9 @@ class _Served(tf.Module):
 class TextToText(_Served):
     """`text` (strings) -> `translation` and `score`."""
 
-    def __init__(self, translator: Translator, options: DecodingOptions) -> None:
-        super().__init__(translator, options)
-        self.tokenizer = translator.tokenizer.in_graph()
+    def __init__(self, parts: Parts, options: DecodingOptions) -> None:
+        super().__init__(parts, options)
+        self.tokenizer = parts.tokenizer.in_graph()
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")], autograph=False)
     def __call__(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -98,7 +100,7 @@ class TextToText(_Served):
             text = _clean(text)
         ids, scores = self.find(self.tokenizer.encode(text))
         rows = tf.reshape(ids, [tf.size(scores), tf.shape(ids)[-1]])
-        rows = tf.ragged.boolean_mask(rows, rows != self.translator.model.pad_id)
+        rows = tf.ragged.boolean_mask(rows, rows != self.parts.model.pad_id)
         translation = tf.reshape(_clean(self.tokenizer.decode(rows)), tf.shape(scores))
         return {"translation": translation, "score": scores}
 
@@ -110,7 +112,7 @@ class IdsToIds(_Served):
         input_signature=[tf.TensorSpec([None, None], tf.int32, "source_ids")], autograph=False
     )
     def __call__(self, source_ids: tf.Tensor) -> dict[str, tf.Tensor]:
-        tokens = self.translator.tokenizer
+        tokens = self.parts.tokenizer
         real = (source_ids != tokens.pad_id) & (source_ids != tokens.eos_id)
         ends = tf.fill([tf.shape(source_ids)[0], 1], tokens.eos_id)
         ids, scores = self.find(tf.concat([tf.ragged.boolean_mask(source_ids, real), ends], axis=1))
@@ -128,7 +130,7 @@ def _refuse_long(lengths: tf.Tensor, limit: int, unit: str) -> Any:
 
 
 def _clean(text: tf.Tensor) -> tf.Tensor:
-    """`text.lines.clean`, in the graph."""
+    """`text.cleaning.clean`, in the graph."""
     text = tf.strings.regex_replace(text, r"\r\n|[\n\r\v\f\x1c-\x1e\x{85}\x{2028}\x{2029}]", " ")
     text = tf.strings.regex_replace(text, r"\x{feff}", "")
     return tf.strings.regex_replace(text, r"^[\pZ\t\x1f]+|[\pZ\t\x1f]+$", "")

@@ -2,7 +2,6 @@
 
 from keras_transformer.layers.attention import (
     MultiHeadAttention,
-    record_attention,
     scaled_dot_product_attention,
 )
 from keras_transformer.layers.cache import KeyValueCache
@@ -18,6 +17,7 @@ from keras_transformer.layers.masks import (
     create_padding_mask,
     masked_softmax,
 )
+from keras_transformer.layers.recording import record_attention
 
 __all__ = [
     "Decoder",

@@ -1,38 +1,30 @@
-"""Scaled dot-product and multi-head attention (section 3.2 of the paper)."""
+"""Scaled dot-product and multi-head attention (section 3.2 of the paper).
 
-import contextlib
-import contextvars
-from collections.abc import Iterator
+In the shapes, Tq and Tk count the queries and the keys, and `depth` is the paper's d_k. `ops` is
+Keras' NumPy, which runs on TensorFlow, JAX and PyTorch.
+"""
+
 from typing import Any
 
-import keras
 from keras import ops
 
-from keras_transformer.layers.base import Config, Shape, Tensor, positive_int, serializable
-from keras_transformer.layers.cache import AttentionCache
+from keras_transformer.keras_internals import get_keras_mask
+from keras_transformer.layers import positions
+from keras_transformer.layers.arguments import positive_int
+from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.cache import AttentionCache, cacheable
+from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.linear import Linear
-from keras_transformer.layers.masks import (
-    combine_masks,
-    get_keras_mask,
-    hide_later_keys,
-    masked_softmax,
-)
-
-# (first position, number of new tokens) of the cached call in progress. It is kept here, and not on
-# the layer, so that several threads can share a model.
-_new_tokens: contextvars.ContextVar[tuple[Tensor, Tensor] | None] = contextvars.ContextVar(
-    "new_tokens", default=None
-)
-_records: contextvars.ContextVar[list[tuple[Any, Tensor]] | None] = contextvars.ContextVar(
-    "records", default=None
-)
+from keras_transformer.layers.masks import hide_later_keys, hide_padding, masked_softmax
+from keras_transformer.layers.recording import recorded
+from keras_transformer.layers.types import Shape, Tensor
 
 
 def scaled_dot_product_attention(
     q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, dropout: Any = None
 ) -> tuple[Tensor, Tensor]:
-    """Compute `softmax(q kᵀ / √depth) v`.
+    """Compute `softmax(q kᵀ / √depth) v`, the paper's equation 1.
 
     Args:
         q: Queries `[..., Tq, depth]`.
@@ -45,13 +37,13 @@ def scaled_dot_product_attention(
         The output `[..., Tq, value depth]` and the weights `[..., Tq, Tk]`.
     """
     depth = k.shape[-1]
-    scores = ops.einsum("...qd,...kd->...qk", q, k) / depth**0.5
-    weights = masked_softmax(scores, mask)
+    scores = ops.einsum("...qd,...kd->...qk", q, k) / depth**0.5  # q kᵀ: [..., Tq, Tk]
+    weights = masked_softmax(scores, mask)  # each query's row sums to 1
     return ops.matmul(weights if dropout is None else dropout(weights), v), weights
 
 
 @serializable
-class MultiHeadAttention(keras.layers.Layer):
+class MultiHeadAttention(BaseLayer):
     """Attention in `num_heads` subspaces at once. Override `attend` to change how it works.
 
     Args:
@@ -65,13 +57,15 @@ class MultiHeadAttention(keras.layers.Layer):
         k: `[batch, Tk, width]`.
         v: `[batch, Tk, width]`.
         mask: Float (1 hides) or bool (True keeps). It is joined with the Keras mask of `k`.
-        cache: The `self_attention` or `cross_attention` part of a `KeyValueCache`.
+        cache: The `self_attention` or `cross_attention` part of a `KeyValueCache`. Only decoding
+            passes one.
+        training: Turns dropout on. Keras hands it to the sublayers by itself.
 
     Returns:
         The output `[batch, Tq, d_model]` and the weights `[batch, heads, Tq, Tk]`.
 
     Example:
-        >>> x = keras.random.normal((2, 5, 16))
+        >>> x = ops.ones((2, 5, 16))
         >>> output, weights = MultiHeadAttention(16, num_heads=4)(x, x, x)
         >>> tuple(weights.shape)
         (2, 4, 5, 5)
@@ -96,24 +90,30 @@ class MultiHeadAttention(keras.layers.Layer):
             )
         self.depth = self.d_model // self.num_heads
         self.causal = causal
+        # The paper's W^Q, W^K and W^V, with the matrices of all heads side by side, and its W^O.
         self.wq = Linear(self.d_model, dtype=self.dtype_policy, name="wq")
         self.wk = Linear(self.d_model, dtype=self.dtype_policy, name="wk")
         self.wv = Linear(self.d_model, dtype=self.dtype_policy, name="wv")
         self.dense = Linear(self.d_model, dtype=self.dtype_policy, name="dense")
         self.dropout = Dropout(dropout_rate, dtype=self.dtype_policy, name="dropout")
 
-    def build(
-        self, q_shape: Shape, k_shape: Shape | None = None, v_shape: Shape | None = None
-    ) -> None:
-        self.wq.build(q_shape)
-        self.wk.build(k_shape or q_shape)
-        self.wv.build(v_shape or q_shape)
-        self.dense.build((None, None, self.d_model))
-
-    def split_heads(self, x: Tensor, batch_size: Tensor) -> Tensor:
-        """`[batch, T, d_model]` -> `[batch, heads, T, depth]`."""
-        x = ops.reshape(x, (batch_size, ops.shape(x)[1], self.num_heads, self.depth))
-        return ops.transpose(x, (0, 2, 1, 3))
+    @cacheable  # does nothing without a cache
+    @recorded  # shows the weights to `record_attention`
+    def call(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None = None,
+        cache: AttentionCache | None = None,
+        training: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """`Concat(head₁, …, headₕ) Wᴼ`, where `headᵢ = Attention(Q Wᵢ^Q, K Wᵢ^K, V Wᵢ^V)`."""
+        queries = self.split_heads(self.wq(q), ops.shape(q)[0])  # [batch, heads, Tq, depth]
+        keys, values = self._keys_and_values(k, v, cache)  # [batch, heads, Tk, depth]
+        mask = self._hidden(mask, k, queries, keys)  # padding and the future
+        output, weights = self.attend(queries, keys, values, mask)  # [batch, heads, Tq, depth]
+        return self.dense(self.merge_heads(output)), weights
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Attention within each head: the method to override.
@@ -129,83 +129,51 @@ class MultiHeadAttention(keras.layers.Layer):
         """
         return scaled_dot_product_attention(q, k, v, mask, dropout=self.dropout)
 
+    def split_heads(self, x: Tensor, batch_size: Tensor) -> Tensor:
+        """Give each head its share: `[batch, T, d_model]` -> `[batch, heads, T, depth]`."""
+        x = ops.reshape(x, (batch_size, ops.shape(x)[1], self.num_heads, self.depth))
+        return ops.transpose(x, (0, 2, 1, 3))
+
+    def merge_heads(self, x: Tensor) -> Tensor:
+        """The paper's Concat: `[batch, heads, T, depth]` -> `[batch, T, d_model]`."""
+        x = ops.transpose(x, (0, 2, 1, 3))
+        return ops.reshape(x, (*ops.shape(x)[:2], self.d_model))
+
+    def _keys_and_values(
+        self, k: Tensor, v: Tensor, cache: AttentionCache | None
+    ) -> tuple[Tensor, Tensor]:
+        """Project `k` and `v` for each head. A cache supplies those that it has seen before."""
+
+        def project() -> tuple[Tensor, Tensor]:
+            batch = ops.shape(k)[0]
+            return self.split_heads(self.wk(k), batch), self.split_heads(self.wv(v), batch)
+
+        return project() if cache is None else cache.fetch(project)
+
+    def _hidden(self, mask: Tensor | None, k: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+        """All that is hidden: `mask`, the padding of `k` and, if causal, each query's future."""
+        mask = hide_padding(mask, get_keras_mask(k), queries.shape[2], keys.shape[2])
+        if self.causal:
+            mask = hide_later_keys(mask, self.query_positions(queries), self.key_positions(keys))
+        return mask
+
     def query_positions(self, q: Tensor) -> Tensor:
         """Integer `[Tq]`: the place of each query in its sentence, in cached decoding too."""
-        rows = ops.arange(ops.shape(q)[-2], dtype="int32")
-        new_tokens = _new_tokens.get()
-        return rows if new_tokens is None else new_tokens[0] + rows % new_tokens[1]
+        return positions.of_queries(q)
 
     def key_positions(self, k: Tensor) -> Tensor:
         """Integer `[Tk]`: the place of each key that `attend` receives."""
-        return ops.arange(ops.shape(k)[-2], dtype="int32")
+        return positions.of_keys(k)
 
-    def call(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        mask: Tensor | None = None,
-        cache: AttentionCache | None = None,
-        training: bool | None = None,
-    ) -> tuple[Tensor, Tensor]:
-        if cache is not None:
-            return self._call_with_cache(q, k, v, mask, cache)
-        mask = combine_masks(q.shape[1], k.shape[1], mask, get_keras_mask(k))
-        return self._attend_and_merge(q, *self._keys_and_values(k, v), mask)
-
-    def _keys_and_values(self, k: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        batch_size = ops.shape(k)[0]
-        return self.split_heads(self.wk(k), batch_size), self.split_heads(self.wv(v), batch_size)
-
-    def _attend_and_merge(
-        self, q: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        batch_size, length = ops.shape(q)[:2]
-        queries = self.split_heads(self.wq(q), batch_size)  # [batch, heads, Tq, depth]
-        if self.causal:
-            future = hide_later_keys(self.query_positions(queries), self.key_positions(keys))
-            mask = combine_masks(None, None, mask, future)
-        output, weights = self.attend(queries, keys, values, mask)
-        if (records := _records.get()) is not None:
-            records.append((self, weights))
-        output = ops.transpose(output, (0, 2, 1, 3))  # [batch, Tq, heads, depth]
-        return self.dense(ops.reshape(output, (batch_size, length, self.d_model))), weights
-
-    def _call_with_cache(
-        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, cache: AttentionCache
-    ) -> tuple[Tensor, Tensor]:
-        rows, length, width = ops.shape(q)
-        token = _new_tokens.set((cache.owner.position, length))
-        try:
-            keys, values = cache.fetch(lambda: self._keys_and_values(k, v))
-            if self.causal:
-                return self._attend_and_merge(q, keys, values, combine_masks(None, None, mask))
-            # A sentence's beams share its keys: they become that sentence's rows of queries.
-            q = ops.reshape(q, (ops.shape(keys)[0], -1, width))
-            mask = combine_masks(None, None, mask, get_keras_mask(k))
-            output, weights = self._attend_and_merge(q, keys, values, mask)
-            return ops.reshape(output, (rows, length, self.d_model)), weights
-        finally:
-            _new_tokens.reset(token)
+    def build(
+        self, q_shape: Shape, k_shape: Shape | None = None, v_shape: Shape | None = None
+    ) -> None:
+        """Create the weights. Keras calls this once, when it first sees the inputs' widths."""
+        self.wq.build(q_shape)
+        self.wk.build(k_shape or q_shape)
+        self.wv.build(v_shape or q_shape)
+        self.dense.build((None, None, self.d_model))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> list[Tensor | None]:
+        """Tell Keras that the output is padded where the queries are. The weights get no mask."""
         return [get_keras_mask(inputs), None]
-
-    def get_config(self) -> Config:
-        return super().get_config() | {
-            "d_model": self.d_model,
-            "num_heads": self.num_heads,
-            "dropout_rate": self.dropout.rate,
-            "causal": self.causal,
-        }
-
-
-@contextlib.contextmanager
-def record_attention() -> Iterator[list[tuple[MultiHeadAttention, Tensor]]]:
-    """Collect `(layer, weights)` from each attention layer that is called inside the block."""
-    records: list[tuple[MultiHeadAttention, Tensor]] = []
-    token = _records.set(records)
-    try:
-        yield records
-    finally:
-        _records.reset(token)

@@ -1,11 +1,16 @@
 """The key/value cache that lets a decoder read one new token at a time."""
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from keras import ops
 
-from keras_transformer.layers.base import Tensor
+from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
+from keras_transformer.layers import positions
+from keras_transformer.layers.types import Tensor
 
+Call = TypeVar("Call", bound=Callable[..., tuple[Tensor, Tensor]])
 KeysAndValues = tuple[Tensor, Tensor]  # each [batch, heads, length, depth]
 
 
@@ -20,6 +25,8 @@ class KeyValueCache:
         source: The keys and values of the encoder output, one pair for each cross-attention call.
         capacity: Keep room for this many tokens instead of growing, so that shapes never change,
             as XLA and LiteRT require.
+        visible: If any token so far or in the next call is padding, bool `[batch, keys]` in which
+            that one is False.
 
     Example:
         >>> cache = KeyValueCache()
@@ -33,9 +40,11 @@ class KeyValueCache:
         past: Sequence[KeysAndValues] = (),
         source: Sequence[KeysAndValues] = (),
         capacity: int | None = None,
+        visible: Tensor | None = None,
     ) -> None:
         self.position = position
         self.capacity = capacity
+        self.visible = visible
         self.self_attention = SelfAttentionCache(self, past)
         self.cross_attention = CrossAttentionCache(self, source)
 
@@ -93,3 +102,32 @@ class SelfAttentionCache(AttentionCache):
         slots = self.owner.position + ops.arange(ops.shape(new)[2])
         placed = ops.matmul(ops.cast(ops.arange(capacity)[:, None] == slots, new.dtype), new)
         return placed if old is None else old + placed
+
+
+def cacheable(call: Call) -> Call:
+    """Do a cache's bookkeeping around the `call` of an attention layer."""
+
+    @functools.wraps(call)
+    def cached_call(
+        layer: Any,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        mask: Tensor | None = None,
+        cache: AttentionCache | None = None,
+        training: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        if cache is None:
+            return call(layer, q, k, v, mask, cache, training)
+        rows, length, width = ops.shape(q)
+        with positions.new_tokens(cache.owner.position, length):
+            if layer.causal:
+                if get_keras_mask(k) is not None:  # it covers the new keys, and not the earlier
+                    k = with_keras_mask(ops.copy(k), None)
+                return call(layer, q, k, v, mask, cache, training)
+            # A sentence's beams share its keys: they become that sentence's rows of queries.
+            q = ops.reshape(q, (ops.shape(k)[0], -1, width))
+            output, weights = call(layer, q, k, v, mask, cache, training)
+            return ops.reshape(output, (rows, length, layer.d_model)), weights
+
+    return cast(Call, cached_call)

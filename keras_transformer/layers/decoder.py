@@ -4,18 +4,12 @@ from typing import Any
 
 from keras import ops
 
-from keras_transformer.layers.base import (
-    Config,
-    Shape,
-    Tensor,
-    placeholder,
-    resolve_class,
-    serializable,
-)
+from keras_transformer.keras_internals import with_keras_mask
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.decoder_layer import DecoderLayer
-from keras_transformer.layers.masks import combine_masks, with_keras_mask
+from keras_transformer.layers.class_names import resolve_class, serializable
+from keras_transformer.layers.decoder_layer import DecoderLayer, join_masks
 from keras_transformer.layers.stack import Stack
+from keras_transformer.layers.types import Shape, Tensor
 
 
 @serializable
@@ -66,12 +60,6 @@ class Decoder(Stack):
         sizes = num_layers, d_model, num_heads, dff, target_vocab_size, max_seq_len
         super().__init__(layer_cls, *sizes, dropout_rate, **options)
 
-    def build(self, ids_shape: Shape, encoder_output_shape: Shape | None = None) -> None:
-        x = self._build_ends(ids_shape)
-        source = None if encoder_output_shape is None else placeholder(self, encoder_output_shape)
-        for layer in self.layers:
-            layer(x, source)
-
     def call(
         self,
         ids: Tensor,
@@ -81,22 +69,15 @@ class Decoder(Stack):
         cache: KeyValueCache | None = None,
         training: bool | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        if cache is None:
-            start, keep, cached = 0, self._real_positions(ids), {}
-        else:
-            start, keep, cached = cache.position, None, {"cache": cache}
-        x = with_keras_mask(self.dropout(self.embedding(ids, start=start)), keep)
-        if keep is not None:
-            look_ahead_mask = combine_masks(ids.shape[1], ids.shape[1], look_ahead_mask, keep)
+        start, keep = (0, self._real_positions(ids)) if cache is None else (cache.position, None)
+        x = self.dropout(self.embedding(ids, start=start))  # [batch, T, d_model]
+        x = with_keras_mask(x, keep)
+        self_mask, cross_mask = join_masks(x, encoder_output, look_ahead_mask, padding_mask, cache)
 
         weights = {}
         for number, layer in enumerate(self.layers, start=1):
             x, self_weights, cross_weights = layer(
-                x,
-                encoder_output,
-                look_ahead_mask=look_ahead_mask,
-                padding_mask=padding_mask,
-                **cached,
+                x, encoder_output, look_ahead_mask=self_mask, padding_mask=cross_mask, cache=cache
             )
             weights[f"decoder_layer{number}_block1"] = self_weights
             if encoder_output is not None:
@@ -105,15 +86,16 @@ class Decoder(Stack):
             cache.advance(ops.shape(ids)[1])
         return self._normalize(x), weights
 
-    def _real_positions(self, ids: Tensor) -> Tensor | None:
+    def _real_positions(self, ids: Tensor) -> Tensor:
+        """False at padding. The first token is real even so: Marian starts with its padding id."""
         keep = self.embedding.compute_mask(ids)
-        if keep is None:
-            return None
-        # Marian's models start the target with their padding id.
         return ops.concatenate([ops.ones_like(keep[:, :1]), keep[:, 1:]], axis=1)
+
+    def build(self, ids_shape: Shape, encoder_output_shape: Shape | None = None) -> None:
+        x = self._build_ends(ids_shape)
+        source = None if encoder_output_shape is None else self._placeholder(encoder_output_shape)
+        for layer in self.layers:
+            layer(x, source)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> list[Tensor | None]:
         return [self._real_positions(inputs)]
-
-    def get_config(self) -> Config:
-        return self._get_config("target_vocab_size", "decoder_layer_cls")

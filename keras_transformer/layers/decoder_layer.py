@@ -2,17 +2,21 @@
 
 from typing import Any
 
-from keras_transformer.layers.base import Shape, Tensor, placeholder, serializable
+from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.masks import combine_masks, get_keras_mask
+from keras_transformer.layers.class_names import serializable
+from keras_transformer.layers.masks import hide_padding
 from keras_transformer.layers.residual import ResidualLayer
+from keras_transformer.layers.types import Shape, Tensor
 
 
 @serializable
 class DecoderLayer(ResidualLayer):
     """Causal self-attention, attention to the encoder's output, then a feed-forward network.
 
-    `DecoderLayer(d_model, num_heads, dff, dropout_rate=0.1)`; `ResidualLayer` lists the options.
+    `DecoderLayer(d_model, num_heads, dff, dropout_rate=0.1)`. Its base, `ResidualLayer`, makes the
+    first and the last sublayer, has "Add & Norm" and lists the options. T is the length of the
+    target, and S that of the source.
 
     Call arguments:
         x: `[batch, T, d_model]`.
@@ -20,7 +24,8 @@ class DecoderLayer(ResidualLayer):
             cross-attention, as in a language model.
         look_ahead_mask: What else to hide in self-attention. The future is always hidden.
         padding_mask: What to hide in cross-attention.
-        cache: A `KeyValueCache`. `x` then holds only the new tokens, none of them padding.
+        cache: In decoding, a `KeyValueCache` of the earlier tokens. `x` then holds only new ones.
+        training: Turns dropout on. Keras hands it to the sublayers by itself.
 
     Returns:
         The output, the self-attention weights `[batch, heads, T, T]`, and the cross-attention
@@ -34,7 +39,7 @@ class DecoderLayer(ResidualLayer):
         (2, 4, 3, 7)
     """
 
-    causal = True
+    causal = True  # the paper's "masked" attention: `self_attention` hides the future itself
 
     def __init__(
         self, d_model: int, num_heads: int, dff: int, dropout_rate: float = 0.1, **options: Any
@@ -42,14 +47,6 @@ class DecoderLayer(ResidualLayer):
         super().__init__(d_model, num_heads, dff, dropout_rate, **options)
         self.cross_attention = self._make_attention("cross_attention", causal=False)
         self.cross_attention_norm = self._make_norm("cross_attention_norm")
-
-    def build(self, x_shape: Shape, encoder_output_shape: Shape | None = None) -> None:
-        x = placeholder(self, x_shape)
-        self._build_common_sublayers(x)
-        if encoder_output_shape is not None:
-            source = placeholder(self, encoder_output_shape)
-            self.cross_attention(x, source, source)
-            self.cross_attention_norm(x)
 
     def call(
         self,
@@ -60,25 +57,20 @@ class DecoderLayer(ResidualLayer):
         cache: KeyValueCache | None = None,
         training: bool | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        length = x.shape[1]
-        if cache is None:
-            look_ahead_mask = combine_masks(length, length, look_ahead_mask, get_keras_mask(x))
-        x, self_weights = self.self_attention_sublayer(x, look_ahead_mask, cache)
-        cross_weights = self_weights[..., :0]  # no source, no keys
-        if encoder_output is not None:
-            padding_mask = combine_masks(
-                length, encoder_output.shape[1], padding_mask, get_keras_mask(encoder_output)
-            )
-            x, cross_weights = self.cross_attention_sublayer(x, encoder_output, padding_mask, cache)
+        self_mask, cross_mask = join_masks(x, encoder_output, look_ahead_mask, padding_mask, cache)
+        x, self_weights = self.self_attention_sublayer(x, self_mask, cache)  # [batch, T, d_model]
+        if encoder_output is None:  # a language model: cross-attention has no keys to weigh
+            return self.feed_forward_sublayer(x), self_weights, self_weights[..., :0]
+        x, cross_weights = self.cross_attention_sublayer(x, encoder_output, cross_mask, cache)
         return self.feed_forward_sublayer(x), self_weights, cross_weights
 
     def self_attention_sublayer(
         self, x: Tensor, mask: Tensor | None, cache: KeyValueCache | None
     ) -> tuple[Tensor, Tensor]:
         """Each position reads itself and those before it. Returns the new `x` and the weights."""
-        y = self.sublayer_input(x, self.self_attention_norm)
-        cached = {} if cache is None else {"cache": cache.self_attention}
-        output, weights = self.self_attention(y, y, y, mask=mask, **cached)
+        y = self.sublayer_input(x, self.self_attention_norm)  # just `x`, unless `norm_first`
+        past = None if cache is None else cache.self_attention
+        output, weights = self.self_attention(y, y, y, mask=mask, cache=past)
         return self.add_and_norm(x, output, self.self_attention_norm), weights
 
     def cross_attention_sublayer(
@@ -86,11 +78,40 @@ class DecoderLayer(ResidualLayer):
     ) -> tuple[Tensor, Tensor]:
         """The result of self-attention queries the source. Returns the new `x` and the weights."""
         y = self.sublayer_input(x, self.cross_attention_norm)
-        cached = {} if cache is None else {"cache": cache.cross_attention}
+        source = None if cache is None else cache.cross_attention
         output, weights = self.cross_attention(
-            y, encoder_output, encoder_output, mask=mask, **cached
+            y, encoder_output, encoder_output, mask=mask, cache=source
         )
         return self.add_and_norm(x, output, self.cross_attention_norm), weights
 
+    def build(self, x_shape: Shape, encoder_output_shape: Shape | None = None) -> None:
+        """Create the weights, by calling each sublayer on a symbolic input."""
+        x = self._placeholder(x_shape)
+        self._build_common_sublayers(x)
+        if encoder_output_shape is not None:
+            source = self._placeholder(encoder_output_shape)
+            self.cross_attention(x, source, source)
+            self.cross_attention_norm(x)
+
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> list[Tensor | None]:
+        """Tell Keras that the output is padded where `x` is. The weights get no mask."""
         return [get_keras_mask(inputs), None, None]
+
+
+def join_masks(
+    x: Tensor,
+    encoder_output: Tensor | None,
+    look_ahead_mask: Tensor | None,
+    padding_mask: Tensor | None,
+    cache: KeyValueCache | None,
+) -> tuple[Tensor | None, Tensor | None]:
+    """The caller's two masks, with the target's padding in one and the source's in the other."""
+    length = x.shape[1]
+    if cache is None:
+        self_mask = hide_padding(look_ahead_mask, get_keras_mask(x), length, length)
+    else:  # the keys include earlier tokens, which only the cache knows
+        self_mask = hide_padding(look_ahead_mask, cache.visible, None, None)
+    if encoder_output is None:
+        return self_mask, None
+    source_keep, source_length = get_keras_mask(encoder_output), encoder_output.shape[1]
+    return self_mask, hide_padding(padding_mask, source_keep, length, source_length)

@@ -2,7 +2,8 @@
 
 import keras
 
-from keras_transformer.layers.base import Tensor, serializable
+from keras_transformer.layers.class_names import serializable
+from keras_transformer.layers.types import Tensor
 
 
 @serializable

@@ -6,9 +6,12 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer.layers.base import Config, Shape, Tensor, positive_int, serializable
+from keras_transformer.keras_internals import get_keras_mask
+from keras_transformer.layers.arguments import positive_int
+from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.linear import Linear
-from keras_transformer.layers.masks import get_keras_mask
+from keras_transformer.layers.types import Shape, Tensor
 
 SINUSOID_LAYOUTS = ("interleaved", "concatenated", "none")
 
@@ -41,12 +44,13 @@ def sinusoid_table(length: int, d_model: int, layout: str) -> np.ndarray:
 
 
 @serializable
-class PositionalEmbedding(keras.layers.Layer):
+class PositionalEmbedding(BaseLayer):
     """`embedding(ids) * √d_model + positional encoding`.
 
     Args:
         vocab_size: Number of token ids. With None the inputs are vectors
             `[batch, length, features]`, and a dense projection takes the place of the embedding.
+            Their Keras mask marks padding; without one, a vector of zeros is padding.
         d_model: Width of the output.
         max_seq_len: The longest sequence. A longer one is refused.
         pad_id: The id that the output's Keras mask marks as padding.
@@ -106,18 +110,16 @@ class PositionalEmbedding(keras.layers.Layer):
         positions = ops.slice(self.sinusoids, (start, 0), (ops.shape(ids)[1], self.d_model))
         return ops.cast(x, self.compute_dtype) + ops.cast(positions, self.compute_dtype)
 
+    def input_signature(self) -> keras.InputSpec:
+        """What the built layer takes, for any batch size and length."""
+        if self.vocab_size is None:
+            return keras.InputSpec("float32", (None, None, self.projection.kernel.shape[0]))
+        return keras.InputSpec("int32", (None, None))
+
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         keep = get_keras_mask(inputs)
         if self.vocab_size is None:
-            return keep
+            # `fit` and `tf.data` drop a tensor's mask, but not the zeros that `Masking` leaves.
+            return ops.any(ops.not_equal(inputs, 0), axis=-1) if keep is None else keep
         real = ops.not_equal(inputs, self.pad_id)
         return real if keep is None else ops.logical_and(keep, real)
-
-    def get_config(self) -> Config:
-        return super().get_config() | {
-            "vocab_size": self.vocab_size,
-            "d_model": self.d_model,
-            "max_seq_len": self.max_seq_len,
-            "pad_id": self.pad_id,
-            "sinusoid_layout": self.sinusoid_layout,
-        }

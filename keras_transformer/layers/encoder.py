@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from keras_transformer.layers.base import Config, Shape, Tensor, resolve_class, serializable
-from keras_transformer.layers.encoder_layer import EncoderLayer, output_mask
-from keras_transformer.layers.masks import combine_masks, with_keras_mask
+from keras_transformer.keras_internals import with_keras_mask
+from keras_transformer.layers.class_names import resolve_class, serializable
+from keras_transformer.layers.encoder_layer import EncoderLayer
+from keras_transformer.layers.masks import hide_padding, narrowed
 from keras_transformer.layers.stack import Stack
+from keras_transformer.layers.types import Shape, Tensor
 
 
 @serializable
@@ -51,22 +53,18 @@ class Encoder(Stack):
         sizes = num_layers, d_model, num_heads, dff, input_vocab_size, max_seq_len
         super().__init__(layer_cls, *sizes, dropout_rate, **options)
 
+    def call(self, ids: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
+        length, keep = ids.shape[1], self.compute_mask(ids, mask)  # False at padding
+        x = with_keras_mask(self.dropout(self.embedding(ids)), keep)  # [batch, length, d_model]
+        mask = hide_padding(mask, keep, length, length)  # once, for all layers
+        for layer in self.layers:
+            x = layer(x, mask=mask)
+        return self._normalize(x)
+
     def build(self, input_shape: Shape) -> None:
         x = self._build_ends(input_shape)
         for layer in self.layers:
             layer(x)
 
-    def call(self, ids: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
-        length = ids.shape[1]
-        x = self.dropout(self.embedding(ids))  # [batch, length, d_model]
-        x = with_keras_mask(x, self.compute_mask(ids, mask))
-        mask = combine_masks(length, length, mask, self.embedding.compute_mask(ids))
-        for layer in self.layers:
-            x = layer(x, mask=mask)
-        return self._normalize(x)
-
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
-        return output_mask(self.embedding.compute_mask(inputs), previous_mask)
-
-    def get_config(self) -> Config:
-        return self._get_config("input_vocab_size", "encoder_layer_cls")
+        return narrowed(self.embedding.compute_mask(inputs), previous_mask)

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-import keras
-
-from keras_transformer.layers.base import Config, Shape, Tensor, positive_int, serializable
+from keras_transformer.layers.arguments import positive_int
+from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.types import Shape, Tensor
 
 
 @serializable
-class FeedForward(keras.layers.Layer):
+class FeedForward(BaseLayer):
     """`activation(x W₁ + b₁) W₂ + b₂`, applied to each position alone.
 
     Args:
@@ -18,6 +19,7 @@ class FeedForward(keras.layers.Layer):
         activation: The name of a Keras activation, or a function.
 
     Example:
+        >>> import keras
         >>> tuple(FeedForward(16, dff=64)(keras.random.normal((2, 5, 16))).shape)
         (2, 5, 16)
     """
@@ -36,10 +38,3 @@ class FeedForward(keras.layers.Layer):
 
     def call(self, x: Tensor) -> Tensor:
         return self.outer(self.inner(x))
-
-    def get_config(self) -> Config:
-        return super().get_config() | {
-            "d_model": self.d_model,
-            "dff": self.dff,
-            "activation": keras.activations.serialize(self.inner.activation),
-        }

@@ -3,7 +3,8 @@
 import keras
 from keras import ops
 
-from keras_transformer.layers.base import Tensor, serializable
+from keras_transformer.layers.class_names import serializable
+from keras_transformer.layers.types import Tensor
 
 
 def times_transposed(a: Tensor, b: Tensor) -> Tensor:

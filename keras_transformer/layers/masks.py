@@ -1,12 +1,15 @@
-"""Masks: the classic builders, and the one function that reads both mask conventions."""
+"""Masks: which keys each query may not see (section 3.2.3 of the paper).
 
-import functools
+Inside the layers a mask is float `[batch, heads, Tq, Tk]`, in which 1 hides and any axis may have
+size 1. Padding also travels with a tensor, as its Keras mask: bool `[batch, T]`, True if real.
+"""
 
 import keras
 from keras import ops
-from keras.src.backend.common import masking
 
-from keras_transformer.layers.base import Tensor
+from keras_transformer.keras_internals import get_note, set_note
+from keras_transformer.layers.mask_reading import read_mask, read_mask_for
+from keras_transformer.layers.types import Tensor
 
 
 def create_padding_mask(ids: Tensor, pad_id: int = 0) -> Tensor:
@@ -17,7 +20,7 @@ def create_padding_mask(ids: Tensor, pad_id: int = 0) -> Tensor:
 def create_look_ahead_mask(size: int) -> Tensor:
     """Hide the future: float `[size, size]`, 1 above the diagonal."""
     positions = ops.arange(size)
-    return hide_later_keys(positions, positions)
+    return hide_later_keys(None, positions, positions)[0, 0]
 
 
 def create_masks(source: Tensor, target: Tensor, pad_id: int = 0) -> tuple[Tensor, Tensor, Tensor]:
@@ -33,22 +36,6 @@ def create_masks(source: Tensor, target: Tensor, pad_id: int = 0) -> tuple[Tenso
     return source_padding, combined, source_padding
 
 
-def get_keras_mask(x: Tensor) -> Tensor | None:
-    """The bool `[batch, length]` mask that Keras carries along with `x`, if any."""
-    return masking.get_keras_mask(x)
-
-
-def with_keras_mask(x: Tensor, keep: Tensor | None) -> Tensor:
-    """Set the Keras mask of `x` to `keep`, and return `x`."""
-    masking.set_keras_mask(x, keep)
-    return x
-
-
-def hide_later_keys(query_positions: Tensor, key_positions: Tensor) -> Tensor:
-    """Float `[Tq, Tk]`, 1 where the key stands after the query."""
-    return ops.cast(key_positions[None, :] > query_positions[:, None], "float32")
-
-
 def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
     """Turn scores `[batch, heads, Tq, Tk]` into weights that are 0 at hidden keys.
 
@@ -58,50 +45,50 @@ def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
     if dtype in ("float16", "bfloat16"):
         scores = ops.cast(scores, "float32")  # -1e9 does not fit float16
     if mask is not None:
-        hidden = combine_masks(scores.shape[-2], scores.shape[-1], mask)
-        if len(scores.shape) < 4:  # attention without heads, or without a batch
-            hidden = hidden[:, 0] if len(scores.shape) == 3 else hidden[0, 0]
-        scores = scores + ops.cast(hidden, scores.dtype) * -1e9
+        ready = _is_joined(mask) and len(scores.shape) == 4
+        hidden = mask if ready else read_mask_for(scores, mask)
+        scores = scores + ops.cast(hidden, scores.dtype) * -1e9  # the paper's minus infinity
     lone_key = scores.shape[-1] == 1  # Keras would warn about the softmax of one number
     return ops.cast(scores * 0 + 1 if lone_key else ops.softmax(scores), dtype)
 
 
-def combine_masks(num_queries: int | None, num_keys: int | None, *masks: Tensor | None) -> Tensor:
-    """Join masks of either convention into one float mask of rank 4 in which 1 hides.
+def hide_padding(
+    mask: Tensor | None, keep: Tensor | None, num_queries: int | None, num_keys: int | None
+) -> Tensor | None:
+    """Join a caller's `mask`, of either convention, with the keys' Keras mask `keep`.
 
-    The dtype decides how a mask is read: in a float mask 1 hides, in a bool mask True keeps.
-    Lengths that are unknown while tracing are None. Returns None when every mask is.
+    Each layer asks for this, since each can be used alone. In a stack the work is done once: a
+    mask that holds this padding already is returned as it is. So is None, if nothing is hidden.
     """
-    hidden = [_as_hidden(mask, num_queries, num_keys) for mask in masks if mask is not None]
-    return functools.reduce(ops.maximum, hidden) if hidden else None
+    if mask is not None and _is_joined(mask, keep):
+        return mask
+    given = [part for part in (None if mask is keep else mask, keep) if part is not None]
+    hidden = [read_mask(part, num_queries, num_keys) for part in given]
+    if not hidden:
+        return None
+    return mark_joined(ops.maximum(*hidden) if len(hidden) == 2 else hidden[0], keep)
 
 
-def _as_hidden(mask: Tensor, num_queries: int | None, num_keys: int | None) -> Tensor:
-    mask = ops.convert_to_tensor(mask)
-    dtype, shape = keras.backend.standardize_dtype(mask.dtype), tuple(mask.shape)
-    if dtype == "bool" and len(shape) in (2, 3, 4):
-        hidden = ops.cast(ops.logical_not(mask), "float32")
-        while len(hidden.shape) < 4:
-            hidden = ops.expand_dims(hidden, 1)
-    elif "float" in dtype and len(shape) == 4:
-        hidden = ops.cast(mask, "float32")
-    elif "float" in dtype and len(shape) == 2 and _fit(shape, (num_queries, num_keys)):
-        hidden = ops.cast(mask, "float32")[None, None]
-    else:
-        raise ValueError(
-            "A mask is float (1 hides; rank 4, or exactly [Tq, Tk]) or bool (True keeps; [B, Tk], "
-            "[B, Tq, Tk] or rank 4). If its ones mark real tokens, use `ops.cast(mask, 'bool')`; "
-            "if they hide, use `ops.cast(mask, 'float32')` and rank 4. "
-            f"Received: dtype={dtype}, shape={shape}, with Tq={num_queries}, Tk={num_keys}"
-        )
-    lengths = [None if size == 1 else size for size in hidden.shape[2:]]  # 1 broadcasts
-    if not _fit(tuple(lengths), (num_queries, num_keys)):
-        raise ValueError(
-            f"A mask must fit Tq={num_queries} queries and Tk={num_keys} keys. "
-            f"Received: dtype={dtype}, shape={shape}"
-        )
-    return hidden
+def hide_later_keys(mask: Tensor | None, query_positions: Tensor, key_positions: Tensor) -> Tensor:
+    """Hide as well each key that stands after its query."""
+    later = ops.cast(key_positions[None, :] > query_positions[:, None], "float32")[None, None]
+    return mark_joined(later if mask is None else ops.maximum(mask, later))
 
 
-def _fit(sizes: tuple[int | None, ...], wanted: tuple[int | None, ...]) -> bool:
-    return all(a is None or b is None or a == b for a, b in zip(sizes, wanted, strict=True))
+def narrowed(keep: Tensor | None, mask: Tensor | None) -> Tensor | None:
+    """The Keras mask to pass on: `keep`, less what `mask` hides if that is a Keras mask too."""
+    if mask is None or len(mask.shape) != 2:
+        return keep
+    if keras.backend.standardize_dtype(mask.dtype) != "bool":
+        return keep
+    return mask if keep is None or keep is mask else ops.logical_and(keep, mask)
+
+
+def mark_joined(mask: Tensor, keep: Tensor | None = None) -> Tensor:
+    """Note on `mask` that it is in the layers' own form, and holds the padding of `keep`."""
+    return set_note(mask, "joined_with", (keep,))
+
+
+def _is_joined(mask: Tensor, keep: Tensor | None = None) -> bool:
+    note = get_note(mask, "joined_with")
+    return note is not None and (keep is None or keep is note[0])

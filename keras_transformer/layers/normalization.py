@@ -5,11 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer.layers.base import Config, Shape, Tensor, serializable
+from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.class_names import serializable
+from keras_transformer.layers.types import Shape, Tensor
 
 
 @serializable
-class LayerNorm(keras.layers.Layer):
+class LayerNorm(BaseLayer):
     """`gamma * (x - mean) / √(variance + epsilon) + beta` over the last axis, in float32 or wider.
 
     It gives the result of `keras.layers.LayerNormalization` in fewer passes over the data.
@@ -33,6 +35,3 @@ class LayerNorm(keras.layers.Layer):
         rows = centered * ops.rsqrt(variance + self.epsilon)
         rows = ops.add(rows * ops.cast(self.gamma, dtype), ops.cast(self.beta, dtype))
         return ops.reshape(ops.cast(rows, x.dtype), ops.shape(x))
-
-    def get_config(self) -> Config:
-        return super().get_config() | {"epsilon": self.epsilon}

@@ -5,11 +5,12 @@ import contextvars
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import keras
 from keras import ops
 
-from keras_transformer.layers.base import Config, Shape, Tensor, serializable
+from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.linear import times_transposed
+from keras_transformer.layers.types import Shape, Tensor
 
 Projection = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, W, b) -> logits
 
@@ -26,7 +27,7 @@ _projection: contextvars.ContextVar[Projection] = contextvars.ContextVar(
 
 
 @serializable
-class OutputProjection(keras.layers.Layer):
+class OutputProjection(BaseLayer):
     """`x Wᵀ + b` as float32, where `W` is `[vocab_size, d_model]` like an embedding.
 
     Args:
@@ -56,9 +57,10 @@ class OutputProjection(keras.layers.Layer):
         logits = _projection.get()(ops.reshape(x, (-1, x.shape[-1])), matrix, self.bias)
         return ops.reshape(logits, (*ops.shape(x)[:-1], logits.shape[-1]))
 
-    def get_config(self) -> Config:
-        config = {"vocab_size": self.vocab_size, "tied": self.tied, "use_bias": self.use_bias}
-        return super().get_config() | config
+    @property
+    def output_shape(self) -> Shape:
+        """What a model's `summary` shows."""
+        return None, None, self.vocab_size
 
 
 @contextlib.contextmanager
@@ -69,12 +71,3 @@ def projecting_with(projection: Projection) -> Iterator[None]:
         yield
     finally:
         _projection.reset(token)
-
-
-def projects_plainly(model: Any, *methods: str) -> bool:
-    """Whether `model` has this very projection, and has overridden none of `methods`."""
-    return type(getattr(model, "output_projection", None)) is OutputProjection and all(
-        hasattr(type(model), name)
-        and getattr(type(model), name).__module__.startswith("keras_transformer.")
-        for name in methods
-    )

@@ -4,20 +4,17 @@ from typing import Any
 
 import keras
 
+from keras_transformer.layers.arguments import options_of, positive_int
 from keras_transformer.layers.attention import MultiHeadAttention
-from keras_transformer.layers.base import (
-    Config,
-    Tensor,
-    options_to_config,
-    positive_int,
-    resolve_class,
-)
+from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.class_names import resolve_class
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.normalization import LayerNorm
+from keras_transformer.layers.types import Tensor
 
 
-class ResidualLayer(keras.layers.Layer):
+class ResidualLayer(BaseLayer):
     """The options, self-attention and feed-forward network common to encoder and decoder layers.
 
     Args:
@@ -33,7 +30,7 @@ class ResidualLayer(keras.layers.Layer):
         feed_forward_cls: A subclass of `FeedForward` to use in its place.
     """
 
-    causal = False
+    causal = False  # whether self-attention hides the future
 
     def __init__(
         self,
@@ -112,17 +109,6 @@ class ResidualLayer(keras.layers.Layer):
     def _make_norm(self, name: str) -> LayerNorm:
         return LayerNorm(epsilon=self.norm_epsilon, dtype=self.dtype_policy, name=name)
 
-    def get_config(self) -> Config:
-        names = ("d_model", "num_heads", "dff", "dropout_rate", *LAYER_OPTIONS)
-        return super().get_config() | options_to_config({n: getattr(self, n) for n in names})
-
 
 # The keyword options that stacks and models hand down to each of their layers.
-LAYER_OPTIONS = (
-    "norm_first",
-    "norm_epsilon",
-    "activation",
-    "attention_dropout_rate",
-    "attention_cls",
-    "feed_forward_cls",
-)
+LAYER_OPTIONS = tuple(options_of(ResidualLayer))

@@ -4,14 +4,16 @@ from typing import Any
 
 import keras
 
-from keras_transformer.layers.base import Config, Shape, Tensor, options_to_config, positive_int
+from keras_transformer.layers.arguments import positive_int, take_options
+from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.embedding import PositionalEmbedding
 from keras_transformer.layers.normalization import LayerNorm
-from keras_transformer.layers.residual import LAYER_OPTIONS
+from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
+from keras_transformer.layers.types import Config, Shape, Tensor
 
 
-class Stack(keras.layers.Layer):
+class Stack(BaseLayer):
     """The base of `Encoder` and `Decoder`. Beside the options of `ResidualLayer`, both take these.
 
     Args:
@@ -19,6 +21,8 @@ class Stack(keras.layers.Layer):
         sinusoid_layout: The `layout` of `positional_encoding`.
         embedding: A `PositionalEmbedding` to share with another stack, in place of a new one.
     """
+
+    hands_options_to = ResidualLayer
 
     def __init__(
         self,
@@ -36,14 +40,10 @@ class Stack(keras.layers.Layer):
         embedding: PositionalEmbedding | Config | None = None,
         **kwargs: Any,
     ) -> None:
-        options = {name: kwargs.pop(name) for name in LAYER_OPTIONS if name in kwargs}
+        options = take_options(kwargs, LAYER_OPTIONS)
         super().__init__(**{"autocast": False, **kwargs})  # ids may arrive as floats
         policy = self.dtype_policy
         self.layer_cls = layer_cls
-        # All options are saved, unless a subclass may set some of them itself.
-        is_ours = layer_cls.__module__.startswith("keras_transformer.")
-        self.layer_option_names = LAYER_OPTIONS if is_ours else tuple(options)
-        self.shares_embedding = embedding is not None
         if embedding is None:
             embedding = PositionalEmbedding(
                 vocab_size,
@@ -82,24 +82,14 @@ class Stack(keras.layers.Layer):
         """Build the embedding and the final norm, and return a symbolic input for the layers."""
         if not self.embedding.built:
             self.embedding.build(input_shape)
-        x = keras.KerasTensor((None, None, self.embedding.d_model), dtype=self.compute_dtype)
+        x = self._placeholder(self.output_shape)
         self._normalize(x)
         return x
 
     def _normalize(self, x: Tensor) -> Tensor:
         return x if self.final_norm is None else self.final_norm(x)
 
-    def _get_config(self, vocab_size_name: str, layer_cls_name: str) -> Config:
-        first, embedding = self.layers[0], self.embedding
-        options = ("d_model", "num_heads", "dff", "dropout_rate", *self.layer_option_names)
-        config = {name: getattr(first, name) for name in options} | {
-            "num_layers": len(self.layers),
-            vocab_size_name: embedding.vocab_size,
-            "max_seq_len": embedding.max_seq_len,
-            "pad_id": embedding.pad_id,
-            "sinusoid_layout": embedding.sinusoid_layout,
-            layer_cls_name: self.layer_cls,
-        }
-        if self.shares_embedding:
-            config["embedding"] = keras.saving.serialize_keras_object(embedding)
-        return super().get_config() | options_to_config(config)
+    @property
+    def output_shape(self) -> Shape:
+        """What a model's `summary` shows."""
+        return None, None, self.embedding.d_model

@@ -1,1 +1,1 @@
-"""Reading, tokenising and batching text. Nothing here knows about layers or decoding."""
+"""Sentences and ids: tokenizers, preparing and restoring text, and batching."""

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from keras_transformer.errors import InputError
-from keras_transformer.text.pairs import Pair
+from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.tokenizer import Tokenizer
 
 Batch = tuple[tuple[np.ndarray, np.ndarray], np.ndarray]  # (source, target_in), labels

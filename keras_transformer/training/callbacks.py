@@ -135,7 +135,7 @@ class Steering(keras.callbacks.Callback):
                 say(f"Stopped early: no gain in {self.options.patience} validations.")
             count = min(len(self.checkpoints.paths()), self.checkpoints.keep)
             if count > 1:
-                mean = self.checkpoints.average(len(self.model.weights))
+                mean = self.checkpoints.average(self.model)
                 # On a copy of the state: the mean is no step of the run.
                 self.validator.validate(mean, copy.copy(self.state), f"Mean of {count} checkpoints")
         self.state.finished = True

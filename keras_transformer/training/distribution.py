@@ -22,8 +22,7 @@ class Devices:
     def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
         self.strategy = strategy or _default_strategy()
         self.replicas = self.strategy.num_replicas_in_sync
-        self.several_workers = self.strategy.extended._in_multi_worker_mode()
-        self.is_chief = not self.several_workers or self.strategy.extended.should_checkpoint
+        self.several_workers, self.is_chief = _role(self.strategy.cluster_resolver)
 
     def dataset(self, batches: Callable[[], Iterator[Batch]], pad_id: int) -> Any:
         """Give each replica its own rows of every batch. A worker makes only its replicas' rows."""
@@ -60,6 +59,19 @@ class Devices:
         )
 
 
+def _role(resolver: Any) -> tuple[bool, bool]:
+    """Whether there are several workers, and whether this process is their chief."""
+    cluster = resolver.cluster_spec().as_dict() if resolver else {}
+    if _count_workers(cluster) < 2:
+        return False, True
+    chief = "chief" if "chief" in cluster else "worker"
+    return True, (resolver.task_type, resolver.task_id) == (chief, 0)
+
+
+def _count_workers(cluster: dict[str, Any]) -> int:
+    return sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
+
+
 def _share(replica: int, replicas: int, pad_id: int, ids: np.ndarray) -> np.ndarray:
     """Every `replicas`-th row, with a row of padding where needed to make the shares equal."""
     return np.pad(ids, [(0, -len(ids) % replicas), (0, 0)], constant_values=pad_id)[
@@ -70,7 +82,7 @@ def _share(replica: int, replicas: int, pad_id: int, ids: np.ndarray) -> np.ndar
 def _default_strategy() -> tf.distribute.Strategy:
     try:
         cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
-        if sum(len(cluster.get(job, ())) for job in ("chief", "worker")) > 1:
+        if _count_workers(cluster) > 1:
             return tf.distribute.MultiWorkerMirroredStrategy()
     except (ValueError, AttributeError, KeyError) as error:
         raise InputError(f"TF_CONFIG does not describe a cluster and a task: {error}") from error

@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from keras_transformer.files import replacing_file
-from keras_transformer.text.pairs import Pair
+from keras_transformer.text.cleaning import Pair
 from keras_transformer.training.budget import RunState
 
 COLUMNS = (

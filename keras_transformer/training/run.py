@@ -12,15 +12,18 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_transformer.corpora.pairs import Pairs, as_pairs
+from keras_transformer.corpora.report import corpus_report
+from keras_transformer.corpora.survey import survey
 from keras_transformer.errors import InputError, TrainingError, import_extra
 from keras_transformer.files import PathLike
-from keras_transformer.model_folder import copy_model
+from keras_transformer.layers.copying import copy_model
+from keras_transformer.model import Transformer
 from keras_transformer.text.batching import Batch, Buckets
-from keras_transformer.text.corpus import EncodedCorpus
-from keras_transformer.text.pairs import Pair, Pairs
-from keras_transformer.text.survey import survey
+from keras_transformer.text.cleaning import Pair
+from keras_transformer.text.encoded_corpus import EncodedCorpus
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import preparation, presets
+from keras_transformer.training import models, presets
 from keras_transformer.training.budget import Budget
 from keras_transformer.training.callbacks import Steering
 from keras_transformer.training.checkpoints import Checkpoints
@@ -29,6 +32,7 @@ from keras_transformer.training.presets import Recipe, RunOptions
 from keras_transformer.training.reporting import Reporter, counted, say
 from keras_transformer.training.run_folder import RunFolder
 from keras_transformer.training.validation import Validator
+from keras_transformer.training.validation_pairs import first_validation_pairs, within_limit
 from keras_transformer.translator import Translator
 
 # What a checkpoint depends on. Any other option may change when a run is resumed.
@@ -71,13 +75,15 @@ def train(
     if init is not None and classes:
         raise InputError("The model of --init has its own classes. Leave the others out.")
     start = None if init is None else Translator.load(init)
-    recipe = presets.choose_recipe(preset, given, start.model.get_config() if start else None)
+    recipe = presets.choose_recipe(
+        preset, given, models.settings_of(start.model) if start else None
+    )
     if run_options.xla and (devices.replicas > 1 or recipe.accumulation_steps > 1):
         raise InputError("--xla needs one device and --accumulation-steps 1.")
 
     run = _Run(RunFolder(Path(output)), recipe, run_options, devices, classes, start)
-    training = preparation.as_pairs(pairs, "the given pairs")
-    validation = None if valid_pairs is None else preparation.as_pairs(valid_pairs, "valid_pairs")
+    training = as_pairs(pairs, "the given pairs")
+    validation = None if valid_pairs is None else as_pairs(valid_pairs, "valid_pairs")
     try:
         with run.folder.locked() if devices.is_chief else contextlib.nullcontext():
             run.carry_out(training, validation)
@@ -107,9 +113,9 @@ class _Run:
         corpus, validation, identity = self._read(pairs, valid_pairs)
         with contextlib.closing(corpus):
             if not corpus.kept:
-                raise InputError(f"Nothing to train on: {preparation.corpus_report(corpus)}.")
-            say(f"{preparation.corpus_report(corpus)}.")
-            usable = preparation.within_limit(validation, corpus.tokenizer, self.recipe.max_seq_len)
+                raise InputError(f"Nothing to train on: {corpus_report(corpus)}.")
+            say(f"{corpus_report(corpus)}.")
+            usable = within_limit(validation, corpus.tokenizer, self.recipe.max_seq_len)
             too_long = len(validation) - len(usable)
             origin = "that are held out" if valid_pairs is None else f"of {valid_pairs}"
             ending = f"; {too_long} were too long." if too_long else "."
@@ -124,9 +130,7 @@ class _Run:
     ) -> tuple[EncodedCorpus, list[Pair], dict[str, Any]]:
         """Read the corpus twice: to learn the vocabulary from a sample, and to tokenise it."""
         recipe, seed = self.recipe, self.options.seed
-        validation = (
-            None if valid_pairs is None else preparation.first_validation_pairs(valid_pairs)
-        )
+        validation = None if valid_pairs is None else first_validation_pairs(valid_pairs)
         found = survey(counted(pairs, "Reading"), seed, hold_out=validation is None)
         if not found.usable:
             raise InputError(f"{pairs.name}: no pair has text on both sides.")
@@ -176,18 +180,18 @@ class _Run:
             "init": _digest(weight.tobytes() for weight in weights),
         }
 
-    def _model(self, tokenizer: Tokenizer) -> Any:
+    def _model(self, tokenizer: Tokenizer) -> Transformer:
         keras.utils.set_random_seed(self.options.seed)
         precision = self.options.precision
         with self.devices.strategy.scope():
             if self.start is None:
-                model = preparation.new_model(self.recipe, tokenizer, precision, self.classes)
+                model = models.new_model(self.recipe, tokenizer, precision, self.classes)
             else:
-                model = preparation.model_to_fine_tune(self.start.model, self.recipe, precision)
-            preparation.compile_model(model, self.recipe, self.options)
+                model = models.model_to_fine_tune(self.start.model, self.recipe, precision)
+            models.compile_model(model, self.recipe, self.options)
         return model
 
-    def _fit(self, model: Any, corpus: EncodedCorpus, validation: list[Pair]) -> None:
+    def _fit(self, model: Transformer, corpus: EncodedCorpus, validation: list[Pair]) -> None:
         steering = self._steering(model, corpus, validation)
         state, first_step, pad_id = steering.state, steering.state.step, corpus.tokenizer.pad_id
         over = steering.budget.progress(state) == 1 or steering.out_of_patience
@@ -218,7 +222,9 @@ class _Run:
             if steering.reporter is not None:
                 steering.reporter.close()
 
-    def _steering(self, model: Any, corpus: EncodedCorpus, validation: list[Pair]) -> Steering:
+    def _steering(
+        self, model: Transformer, corpus: EncodedCorpus, validation: list[Pair]
+    ) -> Steering:
         folder, options = self.folder, self.options
         checkpoints = Checkpoints(folder.training, keep=self.recipe.average_last)
         state = checkpoints.restore(model)

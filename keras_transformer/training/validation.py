@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_transformer import model_folder
-from keras_transformer.evaluation import evaluate
-from keras_transformer.text.pairs import Pair
+from keras_transformer.text.cleaning import Pair
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.reporting import say
 from keras_transformer.translator import Translator
+from keras_transformer.translator import folder as model_folder
+from keras_transformer.translator.evaluation import evaluate
 
 _SAMPLES = 3
 

@@ -1,0 +1,49 @@
+# The public names. __init__.py reads this file, and imports each on its first use.
+
+from . import layers as layers
+from .corpora.demo import demo_pairs as demo_pairs
+from .corpora.pairs import read_pairs as read_pairs
+from .corpora.pairs import read_parallel as read_parallel
+from .decoding.options import DecodingOptions as DecodingOptions
+from .errors import InputError as InputError
+from .errors import Interrupted as Interrupted
+from .errors import MissingExtraError as MissingExtraError
+from .errors import TooLongError as TooLongError
+from .errors import TrainingError as TrainingError
+from .fitting.loss import SmoothedCrossentropy as SmoothedCrossentropy
+from .fitting.metrics import Perplexity as Perplexity
+from .fitting.metrics import TokenAccuracy as TokenAccuracy
+from .fitting.optimizers import BatchedMuon as BatchedMuon
+from .fitting.optimizers import FusedAdam as FusedAdam
+from .fitting.schedule import WarmupSchedule as WarmupSchedule
+from .generation.api import Generated as Generated
+from .generation.api import generate as generate
+from .generation.api import generate_n_best as generate_n_best
+from .language_model import LanguageModel as LanguageModel
+from .layers.attention import MultiHeadAttention as MultiHeadAttention
+from .layers.attention import scaled_dot_product_attention as scaled_dot_product_attention
+from .layers.cache import KeyValueCache as KeyValueCache
+from .layers.decoder import Decoder as Decoder
+from .layers.decoder_layer import DecoderLayer as DecoderLayer
+from .layers.embedding import PositionalEmbedding as PositionalEmbedding
+from .layers.embedding import positional_encoding as positional_encoding
+from .layers.encoder import Encoder as Encoder
+from .layers.encoder_layer import EncoderLayer as EncoderLayer
+from .layers.feed_forward import FeedForward as FeedForward
+from .layers.masks import create_look_ahead_mask as create_look_ahead_mask
+from .layers.masks import create_masks as create_masks
+from .layers.masks import create_padding_mask as create_padding_mask
+from .layers.masks import masked_softmax as masked_softmax
+from .layers.recording import record_attention as record_attention
+from .model import Transformer as Transformer
+from .runtime import configure_cpu as configure_cpu
+from .text.batching import make_dataset as make_dataset
+from .text.tokenizer import Tokenizer as Tokenizer
+from .training.presets import PRESETS as PRESETS
+from .training.run import train as train
+from .translator.attention_maps import AttentionMaps as AttentionMaps
+from .translator.evaluation import evaluate as evaluate
+from .translator.translator import Hypothesis as Hypothesis
+from .translator.translator import Translator as Translator
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Sentence pairs from files and named data sets, and the report on them."""

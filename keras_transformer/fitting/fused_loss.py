@@ -1,0 +1,125 @@
+"""The smoothed cross-entropy and the output projection as one operation, on TensorFlow.
+
+The vocabulary is a third of a small model's step. `fit` takes this path by itself wherever it gives
+the plain path's loss and gradients: it projects real positions only, and never differentiates
+through `[tokens, vocabulary]` logits.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from keras_transformer import keras_internals
+from keras_transformer.fitting.consistency import other_pass
+from keras_transformer.fitting.token_scores import TokenScores, token_mean
+from keras_transformer.layers.overrides import projects_plainly
+from keras_transformer.layers.types import Tensor
+from keras_transformer.protocols import CompiledModel
+
+
+def is_stock(model: CompiledModel) -> bool:
+    """Whether the logits, the loss and the metrics are computed by this package's methods."""
+    return projects_plainly(model, "build", "call", "project", "compute_loss", "compute_metrics")
+
+
+def applies(model: CompiledModel) -> bool:
+    """Whether `compute` gives what the model, its loss and its metrics would."""
+    metrics = keras_internals.compiled_metrics(model)
+    # A subclass of the loss or of a metric may have changed its formula, so it must opt in itself.
+    return (
+        is_stock(model)
+        and "from_projection" in vars(type(model.loss))
+        and model.loss.reduction == "sum_over_batch_size"
+        and not keras_internals.has_loss_weights(model)
+        and all("update_from_scores" in vars(type(metric)) for metric in metrics)
+        and all(getattr(x, "pad_id", None) in (None, model.pad_id) for x in [model.loss, *metrics])
+    )
+
+
+def compute(
+    model: CompiledModel, x: Any, y: Tensor, training: bool, consistency: float
+) -> tuple[Tensor, Callable[[], object]]:
+    """The mean loss of the batch's tokens, and a function that adds them to the metrics."""
+    keras_internals.clear_losses(model)
+    hidden = model.decoder_output(x, training=training)
+    hidden = tf.reshape(hidden, [-1, hidden.shape[-1]])  # [tokens, d_model]
+    keep = tf.reshape(model.real_labels(y) & model.compute_mask(x, None), [-1])
+    labels = tf.reshape(tf.cast(y, tf.int32), [-1])
+    if not model.jit_compile:  # XLA needs shapes that do not depend on the data
+        real = tf.where(keep)[:, 0]
+        hidden, labels, keep = (tf.gather(t, real) for t in (hidden, labels, keep))
+    weights = tf.cast(keep, tf.float32)
+    losses, scores = model.loss.from_projection(
+        labels, hidden, model.output_matrix, model.output_projection.bias, consistency=consistency
+    )
+    loss = token_mean(losses, weights)
+    loss += sum(tf.reduce_sum(tf.cast(extra, loss.dtype)) for extra in model.losses)
+
+    def update_metrics() -> None:
+        for metric in keras_internals.compiled_metrics(model):
+            metric.update_from_scores(scores, weights)
+
+    return loss, update_metrics
+
+
+def terms(
+    labels: Tensor, hidden: Tensor, matrix: Tensor, bias: Tensor | None, consistency: float
+) -> tuple[tuple[Tensor, Tensor, Tensor], TokenScores]:
+    """The logsumexp, the label's logit and the mean of each row of `hidden matrixᵀ + bias`.
+
+    The last two are products with one row and with the mean row, so only the first touches
+    `[tokens, vocabulary]`.
+    """
+    narrow = tf.cast(tf.convert_to_tensor(matrix), hidden.dtype)
+    normalizer, is_top = _projected_logsumexp(hidden, narrow, bias, labels, consistency)
+    hidden, matrix = tf.cast(hidden, tf.float32), tf.cast(tf.convert_to_tensor(matrix), tf.float32)
+    chosen = tf.reduce_sum(hidden * tf.gather(matrix, labels), axis=-1)
+    mean = tf.reduce_sum(hidden * tf.reduce_mean(matrix, axis=0), axis=-1)
+    if bias is not None:
+        bias = tf.cast(tf.convert_to_tensor(bias), tf.float32)
+        chosen, mean = chosen + tf.gather(bias, labels), mean + tf.reduce_mean(bias)
+    return (normalizer, chosen, mean), TokenScores(chosen - normalizer, is_top > 0)
+
+
+def _projected_logsumexp(
+    hidden: tf.Tensor, matrix: tf.Tensor, bias: Any, labels: tf.Tensor, consistency: float = 0.0
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`logsumexp(hidden matrixᵀ + bias)` for each row, and 1.0 where no logit beats the label's.
+
+    The gradient is written by hand. It is the softmax times a factor for each row, and moving that
+    factor onto the narrow operands saves every pass over `[tokens, vocabulary]` but the products.
+
+    With `consistency`, the rows are two passes over the same tokens, and the gradient includes that
+    of `consistency.disagreement`. That is linear in the softmax, so it too moves onto the operands.
+    """
+
+    def pulled(rows: tf.Tensor) -> tf.Tensor:
+        return rows + consistency * (rows - other_pass(rows)) if consistency else rows
+
+    @tf.custom_gradient
+    def forward(hidden: tf.Tensor, matrix: tf.Tensor, *bias: tf.Tensor) -> Any:
+        logits = tf.cast(tf.matmul(hidden, matrix, transpose_b=True), tf.float32)
+        if bias:
+            logits = tf.nn.bias_add(logits, bias[0])
+        highest = tf.reduce_max(logits, axis=1)
+        is_top = tf.cast(tf.gather(logits, labels, batch_dims=1) >= highest, tf.float32)
+        with tf.control_dependencies([is_top]):  # so that the softmax can reuse the logits' memory
+            softmax = tf.nn.softmax(logits)
+        normalizer = highest - tf.math.log(tf.reduce_max(softmax, axis=1))
+
+        def gradient(upstream: tf.Tensor, _: Any) -> list[tf.Tensor]:
+            factor, narrow = (
+                tf.cast(upstream[:, None], hidden.dtype),
+                tf.cast(softmax, hidden.dtype),
+            )
+            return [
+                factor * pulled(tf.matmul(narrow, matrix)),
+                tf.matmul(narrow, factor * pulled(hidden), transpose_a=True),
+                *(tf.matmul(upstream[None], softmax)[0] for _ in bias),
+            ]
+
+        return (normalizer, is_top), gradient
+
+    biases = [] if bias is None else [tf.cast(tf.convert_to_tensor(bias), tf.float32)]
+    return forward(hidden, matrix, *biases)

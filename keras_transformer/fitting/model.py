@@ -1,0 +1,204 @@
+"""The base of the models: Keras' `compile` and `fit`, made to count tokens and not sentences."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_transformer import keras_internals
+from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
+from keras_transformer.layers.arguments import positive_int
+from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.decoder import Decoder
+from keras_transformer.layers.output_projection import OutputProjection
+from keras_transformer.layers.overrides import is_ours
+from keras_transformer.layers.types import Config, Tensor
+
+
+class SequenceModel(BaseLayer, keras_internals.Model):
+    """A model that ends in a `decoder` and an `output_projection`, and predicts token ids.
+
+    Labels that are `pad_id` count in no loss or metric. On the TensorFlow backend every other token
+    counts the same, whichever batch or device it is on.
+    """
+
+    decoder: Decoder
+    output_projection: OutputProjection
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**{"autocast": False, **kwargs})  # ids may arrive as floats
+        self.seed_generator = keras.random.SeedGenerator()  # for scheduled sampling
+
+    @property
+    def pad_id(self) -> int:
+        """The id of padding."""
+        return self.decoder.embedding.pad_id
+
+    @property
+    def max_seq_len(self) -> int:
+        """The most positions that a sequence can have."""
+        return self.decoder.embedding.max_seq_len
+
+    @property
+    def output_matrix(self) -> Tensor:
+        """The `[vocabulary, d_model]` weights of the output projection, tied or not."""
+        tied = self.output_projection.tied
+        return self.decoder.embedding.embeddings if tied else self.output_projection.matrix
+
+    def decoder_output(self, inputs: Any, training: bool | None = None) -> Tensor:
+        """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
+        raise NotImplementedError
+
+    def project(self, x: Tensor) -> Tensor:
+        """Turn the decoder's output into float32 logits."""
+        if self.output_projection.tied:
+            return self.output_projection(x, ops.convert_to_tensor(self.output_matrix))
+        return self.output_projection(x)
+
+    def compile(
+        self,
+        *args: Any,
+        accumulation_steps: int = 1,
+        parallel_parts: int = 1,
+        scheduled_sampling: float = 0.0,
+        consistency: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        """`keras.Model.compile`, with four more options for the TensorFlow backend.
+
+        There `jit_compile` is off unless asked for, because XLA compiles for every batch shape.
+
+        Args:
+            accumulation_steps: Cut each batch into this many pieces and compute them one after the
+                other, to save memory. There is still one update for each batch.
+            parallel_parts: Cut each piece into this many parts and compute them side by side. A
+                small model's operations are too short to share between cores; its parts are not.
+            scheduled_sampling: The share of the decoder's inputs to replace, in training, with the
+                model's own predictions.
+            consistency: Pass each batch through the model twice, with different dropout, and pull
+                each pass's predictions towards the other's with this weight. A step takes up to
+                twice the time and memory. The reported loss leaves this term out.
+        """
+        if not 0 <= scheduled_sampling <= 1:
+            raise ValueError(f"`scheduled_sampling` is from 0 to 1. Received: {scheduled_sampling}")
+        if not 0 <= consistency < math.inf:
+            raise ValueError(f"`consistency` is 0 or more. Received: {consistency}")
+        self.accumulation_steps = positive_int("accumulation_steps", accumulation_steps)
+        self.parallel_parts = positive_int("parallel_parts", parallel_parts)
+        self.scheduled_sampling = float(scheduled_sampling)
+        self.consistency = float(consistency)
+        in_use = accumulation_steps * parallel_parts > 1 or scheduled_sampling or consistency
+        if in_use and not _on_tensorflow():
+            raise ValueError(f"These options need the TensorFlow backend: {STEP_OPTIONS}")
+        if _on_tensorflow() and kwargs.get("jit_compile", "auto") == "auto":
+            kwargs["jit_compile"] = False
+        super().compile(*args, **kwargs)
+        if consistency and getattr(self.loss, "reduction", None) == "sum":
+            self.consistency = 0.0
+            raise ValueError(
+                "`consistency` is a mean over tokens, so the loss must be one too. "
+                "Received: reduction='sum'"
+            )
+
+    def get_compile_config(self) -> Config:
+        config = super().get_compile_config()
+        return config and config | {name: getattr(self, name) for name in STEP_OPTIONS}
+
+    def compile_from_config(self, config: Config) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built and self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    def real_labels(self, labels: Tensor) -> Tensor:
+        """Bool `[batch, T]`: the labels (ids, or one-hot rows) that are not padding."""
+        labels = ops.convert_to_tensor(labels)
+        if len(labels.shape) == 3:
+            labels = labels[..., 0] if labels.shape[-1] == 1 else ops.argmax(labels, axis=-1)
+        return ops.not_equal(labels, self.pad_id)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        logits, weights = self._mask_logits(y, y_pred), _over_tokens(sample_weight, y_pred)
+        return super().compute_loss(x, y, logits, weights, training)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Config:
+        logits, weights = self._mask_logits(y, y_pred), _over_tokens(sample_weight, y_pred)
+        return super().compute_metrics(x, y, logits, weights)
+
+    def _mask_logits(self, labels: Tensor, logits: Tensor) -> Tensor:
+        # The inputs' mask is not enough: with `ids[:, :-1]` and `ids[:, 1:]`, the end token is a
+        # real input whose label is padding.
+        if not (ops.is_tensor(logits) and ops.is_tensor(labels)):
+            return logits
+        keep, real = get_keras_mask(logits), self.real_labels(labels)
+        return with_keras_mask(logits, real if keep is None else ops.logical_and(keep, real))
+
+    def train_step(self, *args: Any) -> Any:
+        return _step().train_step(self, *args) if _on_tensorflow() else super().train_step(*args)
+
+    def test_step(self, *args: Any) -> Any:
+        return _step().test_step(self, *args) if _on_tensorflow() else super().test_step(*args)
+
+    def make_train_function(self, force: bool = False) -> Any:
+        self._replace_function("train_function", super().make_train_function, force)
+        return self.train_function
+
+    def make_test_function(self, force: bool = False) -> Any:
+        self._replace_function("test_function", super().make_test_function, force)
+        return self.test_function
+
+    def _replace_function(self, name: str, make: Any, force: bool) -> None:
+        if getattr(self, name) is None or force:
+            make(force)
+            special = self.run_eagerly or self.jit_compile or self.steps_per_execution > 1
+            if _on_tensorflow() and not special:
+                training = name == "train_function"
+                step = self.train_step if training else self.test_step
+                function = _step().step_function(self, step, training, getattr(self, name))
+                setattr(self, name, function)
+
+    def _build_under_strategy(self, batch: Any) -> None:
+        _step().build_in_scope(self, batch)
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """`keras.Model.export` of the logits, by default for int32 ids of any length."""
+        if input_signature is None and self.built and is_ours(type(self).build):
+            stacks = [getattr(self, "encoder", None), self.decoder]
+            specs = tuple(stack.embedding.input_signature() for stack in stacks if stack)
+            input_signature = [specs if len(specs) > 1 else specs[0]]
+        super().export(filepath, format, verbose, input_signature, **kwargs)
+
+
+STEP_OPTIONS = ("accumulation_steps", "parallel_parts", "scheduled_sampling", "consistency")
+
+
+def _over_tokens(weights: Any, logits: Any) -> Any:
+    """Make `[batch]` weights a column. Keras would lay them along each sentence's tokens."""
+    if ops.is_tensor(logits) and len(logits.shape) == 3 and len(getattr(weights, "shape", ())) == 1:
+        return ops.expand_dims(weights, 1)
+    return weights
+
+
+def _step() -> Any:
+    """The module of the step, which needs TensorFlow. The other backends do without both."""
+    from keras_transformer.fitting import step
+
+    return step
+
+
+def _on_tensorflow() -> bool:
+    return keras.backend.backend() == "tensorflow"

@@ -1,0 +1,79 @@
+"""`generate` and `generate_n_best`: from ids to ids."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.errors import InputError
+from keras_transformer.generation import graphs
+from keras_transformer.generation.inputs import check_lengths, sampling_inputs, search_inputs
+from keras_transformer.generation.planning import plan_search
+from keras_transformer.generation.search import count_through_last
+from keras_transformer.protocols import DecoderModel
+
+
+class Generated(NamedTuple):
+    """Token ids, with the end token and then padding, and their scores."""
+
+    ids: tf.Tensor
+    scores: tf.Tensor
+
+
+def generate(
+    model: DecoderModel,
+    source_ids: Any,
+    bos_id: int | None = None,
+    eos_id: int | None = None,
+    beam_size: int = 1,
+    **options: Any,
+) -> Generated:
+    """Translate `source_ids` with a `Transformer`, or continue them with a `LanguageModel`.
+
+    The search is a `tf.while_loop`, traced once for each set of options and for all shapes.
+
+    Args:
+        model: A `Transformer` or a `LanguageModel`. A decoder-only model of your own works too, if
+            it has a `Decoder` as `.decoder` and maps ids to logits.
+        source_ids: `[batch, length]` padded on the right, lists of ids, or an encoder's vectors.
+        bos_id: The start token. A language model puts it before each prompt that lacks it, and
+            can do without.
+        eos_id: The end token. Without one, only the length limit ends a result.
+        beam_size: 1 is greedy search.
+        **options: The other fields of `DecodingOptions`, and these two.
+            `prefix_ids`: `[batch, length]`, padded: tokens that each translation must start with.
+            `suppress_ids`: tokens never to produce, beside padding and the start token.
+
+    Returns:
+        Ids `[batch, T]` after the start token or the prompt, and scores `[batch]`.
+    """
+    if options.get("n_best", 1) != 1:
+        raise InputError("`generate` gives one result for each sentence. Use `generate_n_best`.")
+    ids, scores = generate_n_best(model, source_ids, bos_id, eos_id, beam_size, **options)
+    return Generated(ids[:, 0], scores[:, 0])
+
+
+def generate_n_best(
+    model: DecoderModel,
+    source_ids: Any,
+    bos_id: int | None = None,
+    eos_id: int | None = None,
+    beam_size: int = 1,
+    *,
+    prefix_ids: Any = None,
+    suppress_ids: Sequence[int] = (),
+    **options: Any,
+) -> Generated:
+    """Like `generate`, with ids `[batch, n_best, T]` and scores `[batch, n_best]`, best first.
+
+    Where fewer than `n_best` different results exist, the rest are padding with a score of -inf.
+    """
+    chosen = DecodingOptions(beam_size=beam_size, **options)
+    inputs = search_inputs(model, source_ids, prefix_ids, bos_id)
+    check_lengths(model, inputs, chosen, bos_id)
+    search = plan_search(model, chosen, bos_id, eos_id, suppress_ids)
+    rows = tf.range(tf.shape(inputs["source"])[0])
+    ids, scores = graphs.run(model, search, inputs | sampling_inputs(chosen, rows))
+    used = tf.reduce_any(ids != model.decoder.embedding.pad_id, axis=[0, 1])
+    return Generated(ids[:, :, : count_through_last(used)], scores)

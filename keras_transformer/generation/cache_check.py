@@ -1,0 +1,77 @@
+"""Finding out whether a model with a user's classes gives the same logits with the cache."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.generation import steps
+from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.protocols import DecoderModel
+
+_SENTENCES, _BEAMS, _LONGEST = 2, 3, 130
+
+
+def cache_fault(model: DecoderModel, fixed_capacity: bool = False) -> str | None:
+    """Compare cached decoding with the plain forward pass. Returns what is wrong, if anything."""
+    if not steps.accepts_cache(model):
+        return "it takes no `cache` argument"
+    source, ids, expected = _reference(model)
+    length = ids.shape[1]
+    # Single tokens, as in decoding, at both ends of one long stride: some faults show only far in.
+    cuts = sorted(
+        {min(cut, length) for cut in (0, 1, 2, 3, max(3, length - 2), length - 1, length)}
+    )
+    cache = KeyValueCache(capacity=length + 3 if fixed_capacity else None)
+    try:
+        parts = [
+            steps.logits_of(model, ids[:, start:stop], source, cache=cache)
+            for start, stop in itertools.pairwise(cuts)
+        ]
+    except Exception as error:  # whatever a user's code raises, it did not without the cache
+        return f"with the cache it raises {type(error).__name__}"
+    if not _close(model, tf.concat(parts, axis=1), expected):
+        return "its logits change with the cache"
+    return None
+
+
+def decode_matches_call(model: DecoderModel) -> bool:
+    """Whether `model.decode` gives the logits of `model(...)`. A subclass may have changed one."""
+    source, ids, expected = _reference(model)
+    source = {name: tf.repeat(x, _BEAMS, axis=0) for name, x in source.items()}
+    return _close(model, steps.logits_of(model, ids, source), expected)
+
+
+def _reference(model: DecoderModel) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
+    """An encoded random source, several random targets for each sentence, and their logits."""
+    rng = np.random.default_rng(0)
+    embedding = model.decoder.embedding
+    length = min(embedding.max_seq_len, _LONGEST)
+    ids = tf.constant(_random_ids(rng, embedding, (_SENTENCES * _BEAMS, length)))
+    if not steps.has_encoder(model):
+        return {}, ids, model(ids)
+    embedding = model.encoder.embedding
+    shape = (_SENTENCES, min(embedding.max_seq_len, 7))
+    if embedding.vocab_size is None:
+        source = rng.normal(size=(*shape, embedding.projection.kernel.shape[0])).astype("float32")
+    else:
+        source = _random_ids(rng, embedding, shape)
+        source[0, 4:] = embedding.pad_id
+    expected = model((tf.repeat(source, _BEAMS, axis=0), ids))
+    return steps.encode(model, tf.constant(source)), ids, expected
+
+
+def _random_ids(rng: np.random.Generator, embedding: Any, shape: tuple[int, int]) -> np.ndarray:
+    real = np.setdiff1d(np.arange(embedding.vocab_size), [embedding.pad_id])
+    return rng.choice(real, shape).astype("int32")
+
+
+def _close(model: DecoderModel, actual: tf.Tensor, expected: tf.Tensor) -> bool:
+    tolerance = {"float16": 1e-2, "bfloat16": 5e-2}.get(model.compute_dtype, 1e-4)
+    # TensorFlow's default on recent GPUs rounds float32 products to the precision of float16.
+    if tf.config.list_logical_devices("GPU"):
+        tolerance = max(tolerance, 1e-2)
+    expected = np.asarray(tf.cast(expected, tf.float32))
+    scale = max(1.0, float(np.abs(expected).max()))
+    return actual.shape == expected.shape and np.abs(actual - expected).max() <= tolerance * scale

@@ -1,0 +1,87 @@
+"""Deciding how a model is to be searched: with the cache, if its classes can use one."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.errors import InputError
+from keras_transformer.generation import cache_check
+from keras_transformer.generation.graphs import graphs_of
+from keras_transformer.generation.search import Mode, Search
+from keras_transformer.generation.steps import has_encoder
+from keras_transformer.protocols import DecoderModel
+from keras_transformer.text.tokenizer import Tokenizer
+
+BATCH_TOKENS = 4096  # source tokens in a batch of translations, times the beam
+
+
+def plan_search(
+    model: DecoderModel,
+    options: DecodingOptions,
+    bos_id: int | None,
+    eos_id: int | None,
+    suppress_ids: Sequence[int] = (),
+    **settings: bool,
+) -> Search:
+    """Decide how `model` is to be searched. `settings` are further fields of `Search`."""
+    embedding = model.decoder.embedding
+    for token in (bos_id, eos_id):
+        if token is not None and not 0 <= token < (embedding.vocab_size or 0):
+            raise InputError(f"The id {token} is outside the vocabulary of {embedding.vocab_size}.")
+    if options.min_length > embedding.max_seq_len:
+        raise InputError(
+            f"min_length={options.min_length} is over the limit of {embedding.max_seq_len} tokens."
+        )
+    fixed_shapes = settings.pop("fixed_shapes", options.jit_compile)
+    mode = _mode(model, options.use_cache, fixed_shapes)
+    return Search(
+        dataclasses.replace(options, seed=None),  # an input of the graph, and no part of it
+        None if bos_id is None else int(bos_id),
+        -1 if eos_id is None else int(eos_id),  # an id that never comes
+        mode,
+        tuple(map(int, suppress_ids)),
+        fixed_shapes=fixed_shapes and mode == "cached",
+        **settings,
+    )
+
+
+def plan_translation(
+    model: DecoderModel, tokenizer: Tokenizer, options: DecodingOptions, **settings: bool
+) -> Search:
+    """The search that a translator runs with these options. The exports run it too."""
+    never = [tokenizer.unk_id]
+    return plan_search(model, options, tokenizer.bos_id, tokenizer.eos_id, never, **settings)
+
+
+def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> Mode:
+    graphs = graphs_of(model)
+    if not graphs.custom_classes:
+        return "cached" if use_cache else "uncached"
+    with graphs.lock, tf.init_scope():
+        # A fault can hide behind weights that start at zero, so new weights get a new check.
+        weights = float(sum(tf.reduce_sum(tf.cast(w, tf.float64)) for w in model.weights))
+        known = graphs.modes.get(key := (use_cache, fixed_shapes))
+        if known is None or (known[0] == "cached" and known[1] != weights):
+            graphs.modes[key] = _checked_mode(model, graphs.custom_classes, *key), weights
+        return graphs.modes[key][0]
+
+
+def _checked_mode(
+    model: DecoderModel, classes: list[str], use_cache: bool, fixed_shapes: bool
+) -> Mode:
+    if use_cache:
+        fault = cache_check.cache_fault(model, fixed_shapes)
+        if fault is None:
+            return "cached"
+        warnings.warn(
+            f"The model with {', '.join(classes)} cannot use the key/value cache: {fault}. "
+            "Decoding without it, which is correct but slower. In `attend`, take positions from "
+            "`self.query_positions(q)` and `self.key_positions(k)`.",
+            stacklevel=5,
+        )
+    if has_encoder(model) and not cache_check.decode_matches_call(model):
+        return "whole model"
+    return "uncached"

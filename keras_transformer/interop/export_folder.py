@@ -1,0 +1,43 @@
+"""What the exporters share: the parts of a translator, and the files beside the model."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from keras_transformer.files import new_folder
+from keras_transformer.model import Transformer
+from keras_transformer.text.tokenizer import Tokenizer
+
+FORMAT_VERSION = 1
+
+
+class Parts(NamedTuple):
+    """What there is to export."""
+
+    model: Transformer
+    tokenizer: Tokenizer
+    metadata: dict[str, Any]
+
+
+@contextlib.contextmanager
+def export_folder(parts: Parts, folder: Path) -> Iterator[Path]:
+    """A `new_folder` that also records the model's metadata, such as its origin and licence."""
+    with new_folder(folder) as temporary:
+        yield temporary
+        record = {"format_version": FORMAT_VERSION, "metadata": parts.metadata}
+        (temporary / "export.json").write_text(json.dumps(record, indent=2) + "\n")
+
+
+def write_sentencepiece_models(tokenizer: Tokenizer, folder: Path) -> None:
+    """Write `source.spm` and `target.spm`, which cut text into pieces and join them again."""
+    (folder / "source.spm").write_bytes(tokenizer.source_model)
+    (folder / "target.spm").write_bytes(tokenizer.target_model)
+
+
+def write_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
+    """Write all that the caller of an ids-to-ids model needs: the pieces' ids too."""
+    write_sentencepiece_models(tokenizer, folder)
+    special = {name: getattr(tokenizer, name) for name in ("pad_id", "unk_id", "eos_id")}
+    (folder / "tokens.json").write_text(json.dumps(special | {"pieces": tokenizer.vocabulary}))

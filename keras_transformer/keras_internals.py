@@ -1,0 +1,174 @@
+"""Every use of a private part of Keras or TensorFlow, and what older versions of Keras lack.
+
+A new version of either can break this file alone. tests/test_versions.py checks that Keras still
+calls each hook that is overridden here, and ruff refuses private attributes anywhere else.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+from keras import ops
+from keras.src.backend.common import tensor_attributes
+
+# Somewhere after 3.10, Keras learned to keep masks in the three places that use this.
+_DROPS_MASKS = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
+
+
+def get_note(tensor: Any, name: str) -> Any:
+    """What `set_note` attached to `tensor`, or None."""
+    return tensor_attributes.get_tensor_attr(tensor, name)
+
+
+def set_note(tensor: Any, name: str, value: Any) -> Any:
+    """Attach `value` to a tensor of any backend, and return the tensor."""
+    tensor_attributes.set_tensor_attr(tensor, name, value)
+    return tensor
+
+
+def get_keras_mask(x: Any) -> Any:
+    """The bool `[batch, length]` mask that Keras carries along with `x`, if any."""
+    return get_note(x, "_keras_mask")
+
+
+def with_keras_mask(x: Any, keep: Any) -> Any:
+    """Set the Keras mask of `x` to `keep`, and return `x`."""
+    return set_note(x, "_keras_mask", keep)
+
+
+class MaskCarrier(keras.layers.Layer):
+    """A layer that keeps its inputs' masks when it casts them, and hands on an explicit `mask`."""
+
+    autograph_info__ = None  # AutoGraph leaves `__call__` alone, as it does Keras' own
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not _DROPS_MASKS:
+            return super().__call__(*args, **kwargs)
+        args, kwargs = keras.tree.map_structure(self._cast_with_mask, (args, kwargs))
+        output = super().__call__(*args, **kwargs)
+        if args and kwargs.get("mask") is not None and ops.is_tensor(output) | _symbolic(output):
+            with_keras_mask(output, self.compute_mask(args[0], kwargs["mask"]))
+        return output
+
+    def _cast_with_mask(self, x: Any) -> Any:
+        if (keep := get_keras_mask(x)) is None:
+            return x
+        cast = self.dtype_policy.convert_input(x, self.autocast, self.input_dtype)
+        return with_keras_mask(cast, keep)
+
+
+def _symbolic(x: Any) -> bool:
+    return isinstance(x, keras.KerasTensor)
+
+
+def all_layers(layer: keras.layers.Layer) -> list[keras.layers.Layer]:
+    """`layer` and every layer inside it."""
+    return layer._flatten_layers()
+
+
+def own_parts(layer: keras.layers.Layer) -> list[Any]:
+    """The variables, seed generators and layers that `layer` holds itself."""
+    variables = layer._trainable_variables + layer._non_trainable_variables
+    return variables + layer._seed_generators + layer._layers
+
+
+def attributes(layer: keras.layers.Layer) -> dict[str, Any]:
+    """`vars(layer)`, with the sublayers that PyTorch keeps apart."""
+    return vars(layer) | vars(layer).get("_modules", {})
+
+
+def count_parts(layers: Sequence[keras.layers.Layer]) -> list[int]:
+    """Numbers that change when one of `layers` gains or loses a weight. They are quick to get."""
+    return [len(x._trainable_variables) + 64 * len(x._non_trainable_variables) for x in layers]
+
+
+class Model(keras.Model):
+    """A model that builds itself under a TensorFlow strategy.
+
+    Keras' way averages the first batch over the replicas, which fails on several workers and on a
+    batch that splits unevenly.
+    """
+
+    def _build_under_strategy(self, batch: Any) -> None:
+        raise NotImplementedError
+
+    def _maybe_symbolic_build(self, iterator: Any = None, data_batch: Any = None) -> None:
+        if keras.backend.backend() != "tensorflow":
+            super()._maybe_symbolic_build(iterator, data_batch)
+        elif self._distribute_strategy is not None:
+            if iterator is not None:
+                data_batch = next(iter(iterator.data_adapter.get_tf_dataset()))
+            self._build_under_strategy(data_batch)
+
+    def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        compiled, keep = self._compile_metrics, get_keras_mask(y_pred)
+        if not _DROPS_MASKS or compiled is None or keep is None:
+            return super().compute_metrics(x, y, y_pred, sample_weight)
+        # These versions apply the mask only to a metric that is given weights.
+        build_metrics(self, y, y_pred)
+        lists = compiled._flat_metrics[0], compiled._flat_weighted_metrics[0]
+        for group, weights in zip(lists, (None, sample_weight), strict=True):
+            for metric in group.metrics if group else ():
+                forgets = weights is None and isinstance(metric, keras.metrics.MeanMetricWrapper)
+                given = ops.cast(keep, "float32") if forgets else weights
+                metric.update_state(y, y_pred, sample_weight=given)
+        return self.get_metrics_result()
+
+
+def compiled_metrics(model: Any) -> list[keras.metrics.Metric]:
+    """The metrics that `compile` was given."""
+    return [] if model._compile_metrics is None else model._compile_metrics.metrics
+
+
+def has_unbuilt_metrics(model: Any) -> bool:
+    """Whether the metrics that `compile` was given have yet to see the model's output."""
+    return model._compile_metrics is not None and not model._compile_metrics.built
+
+
+def build_metrics(model: Any, labels: Any, logits: Any) -> None:
+    """Create the variables of those metrics."""
+    if has_unbuilt_metrics(model):
+        model._compile_metrics.build(labels, logits)
+
+
+def has_loss_weights(model: Any) -> bool:
+    """Whether `compile` was given `loss_weights`."""
+    return model._compile_loss._user_loss_weights is not None
+
+
+def track_loss(model: Any, loss: Any, weight: Any) -> None:
+    """Add `loss` to the mean that `fit` and `evaluate` report."""
+    model._loss_tracker.update_state(loss, sample_weight=weight)
+
+
+def clear_losses(model: Any) -> None:
+    """Forget what `add_loss` collected, as a call of the whole model does."""
+    model._clear_losses()
+
+
+def set_direction(metric: keras.metrics.Metric, direction: str) -> None:
+    """Tell Keras' callbacks whether "up" or "down" is better."""
+    metric._direction = direction
+
+
+class Adam(keras.optimizers.Adam):
+    """Adam, with all variables handed to `_update_all` at once. Keras' public hook takes one."""
+
+    def _update_all(self, gradients: list[Any], variables: list[Any], rate: Any) -> None:
+        raise NotImplementedError
+
+    def _backend_update_step(self, grads: list[Any], variables: list[Any], rate: Any) -> None:
+        update = super()._backend_update_step if self.amsgrad else self._update_all
+        update(grads, variables, rate)
+
+
+def adam_slots(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, Any]:
+    """The running means of the gradient of `variable` and of its square."""
+    index = optimizer._get_variable_index(variable)
+    return optimizer._momentums[index], optimizer._velocities[index]
+
+
+def call_unchecked(graph: Any, tensors: list[Any]) -> Any:
+    """Call a concrete function on its flat inputs, without TensorFlow's check of their types."""
+    call: Callable[..., Any] = graph._call_flat
+    return call(tensors, graph.captured_inputs)

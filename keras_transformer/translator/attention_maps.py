@@ -1,0 +1,110 @@
+"""The attention weights of one sentence pair, and a picture of them."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_transformer.errors import InputError
+from keras_transformer.files import PathLike
+from keras_transformer.keras_internals import all_layers
+from keras_transformer.layers.attention import MultiHeadAttention
+from keras_transformer.layers.recording import record_attention
+from keras_transformer.model import Transformer
+from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.translator import heat_maps
+
+KINDS = ("encoder", "decoder", "cross")
+_TITLES = {"encoder": "Encoder", "decoder": "Masked decoder", "cross": "Cross-attention"}
+
+
+@dataclasses.dataclass
+class AttentionMaps:
+    """Tokens, and weights as `[layers, heads, queries, keys]`, in which each row sums to 1.
+
+    Attributes:
+        source_tokens: What the encoder reads.
+        target_tokens: What the decoder predicts: the queries of `decoder` and `cross`.
+        decoder_tokens: What the decoder reads, from the start token on: the keys of `decoder`.
+        translation: The target as text.
+        encoder: Source to source.
+        decoder: Target to earlier target.
+        cross: Target to source.
+    """
+
+    source_tokens: list[str]
+    target_tokens: list[str]
+    decoder_tokens: list[str]
+    translation: str
+    encoder: np.ndarray
+    decoder: np.ndarray
+    cross: np.ndarray
+
+    def plot(self, path: PathLike, kinds: Sequence[str] = KINDS, layer: int | None = -1) -> None:
+        """Draw a heat map of each head, in the format of the extension of `path`.
+
+        Args:
+            path: A .png, .svg or .pdf file.
+            kinds: Any of "encoder", "decoder" and "cross".
+            layer: A layer's number from 1, -1 for the last, or None for all.
+        """
+        if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(f"The picture's name must end in .png, .svg or .pdf, unlike {path}.")
+        labels = {
+            "encoder": (self.source_tokens, self.source_tokens),
+            "decoder": (self.target_tokens, self.decoder_tokens),
+            "cross": (self.target_tokens, self.source_tokens),
+        }
+        rows = [
+            heat_maps.Row(f"{_TITLES[kind]}, layer {i + 1}", getattr(self, kind)[i], *labels[kind])
+            for kind in kinds
+            for i in self._layers(kind, layer)
+        ]
+        heat_maps.save(rows, path)
+
+    def _layers(self, kind: str, layer: int | None) -> range:
+        if kind not in KINDS:
+            raise InputError(f"The kinds of attention are {', '.join(KINDS)}, not {kind}.")
+        count = len(getattr(self, kind))
+        if layer is None:
+            return range(count)
+        number = count if layer == -1 else layer
+        if not 1 <= number <= count:
+            raise InputError(f"The {kind} attention has layers 1 to {count}, not {layer}.")
+        return range(number - 1, number)
+
+
+def attention_maps(
+    model: Transformer, tokenizer: Tokenizer, source_ids: list[int], target_ids: list[int]
+) -> AttentionMaps:
+    """Run `model` on one pair, and collect the weights of every attention layer."""
+    decoder_ids = [tokenizer.bos_id, *target_ids[:-1]]
+    with record_attention() as records:
+        model((np.array([source_ids]), np.array([decoder_ids])))
+    in_encoder = set(map(id, all_layers(model.encoder)))
+
+    def kind(layer: MultiHeadAttention) -> str:
+        return "encoder" if id(layer) in in_encoder else "decoder" if layer.causal else "cross"
+
+    weights = {
+        name: np.array([w[0] for layer, w in records if kind(layer) == name], "float32")
+        for name in KINDS
+    }
+    source, target, read = (
+        _labels(tokenizer, ids) for ids in (source_ids, target_ids, decoder_ids)
+    )
+    return AttentionMaps(source, target, read, tokenizer.decode([target_ids])[0], **weights)
+
+
+def _labels(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
+    """The pieces; one that is a byte of a rare character shows that character."""
+    pieces = [tokenizer.vocabulary[i] for i in ids]
+    is_byte = "".join("b" if re.fullmatch("<0x..>", piece) else "-" for piece in pieces)
+    for run in re.finditer("b+", is_byte):
+        data = bytes(int(piece[3:5], 16) for piece in pieces[run.start() : run.end()])
+        shown = [c for c in data.decode(errors="ignore") if c.isprintable() for _ in c.encode()]
+        if len(shown) == len(data):
+            pieces[run.start() : run.end()] = shown
+    return pieces
