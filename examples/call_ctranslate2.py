@@ -1,4 +1,4 @@
-"""Call a CTranslate2 export. This needs only the ctranslate2 and sentencepiece packages.
+"""Call a CTranslate2 export. This does not need TensorFlow.
 
 python examples/call_ctranslate2.py ct2_model "A sentence." "Another one."
 """
@@ -8,10 +8,19 @@ import sys
 import ctranslate2
 import sentencepiece
 
+from keras_transformer import Preparation
+
 folder, *sentences = sys.argv[1:]
 source = sentencepiece.SentencePieceProcessor(model_file=f"{folder}/source.spm")
 target = sentencepiece.SentencePieceProcessor(model_file=f"{folder}/target.spm")
 translator = ctranslate2.Translator(folder)
-pieces = source.encode(sentences, out_type=str)
-for result in translator.translate_batch(pieces, beam_size=1, max_batch_size=64):
-    print(target.decode(result.hypotheses[0]))
+
+
+def translate(texts):
+    pieces = source.encode(texts, out_type=str)
+    results = translator.translate_batch(pieces, beam_size=1, max_batch_size=64)
+    return [target.decode(result.hypotheses[0]) for result in results]
+
+
+for translation in Preparation.load(folder).translate(sentences, translate):
+    print(translation)

@@ -8,6 +8,7 @@ from .decoding.options import DecodingOptions as DecodingOptions
 from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .errors import MissingExtraError as MissingExtraError
+from .errors import SeveralSentencesWarning as SeveralSentencesWarning
 from .errors import TooLongError as TooLongError
 from .errors import TrainingError as TrainingError
 from .fitting.loss import SmoothedCrossentropy as SmoothedCrossentropy
@@ -38,12 +39,14 @@ from .layers.recording import record_attention as record_attention
 from .model import Transformer as Transformer
 from .runtime import configure_cpu as configure_cpu
 from .text.batching import make_dataset as make_dataset
+from .text.preparation import Preparation as Preparation
 from .text.tokenizer import Tokenizer as Tokenizer
 from .training.presets import PRESETS as PRESETS
 from .training.run import train as train
 from .translator.attention_maps import AttentionMaps as AttentionMaps
 from .translator.evaluation import evaluate as evaluate
-from .translator.translator import Hypothesis as Hypothesis
+from .translator.robustness import robustness as robustness
+from .translator.texts import Hypothesis as Hypothesis
 from .translator.translator import Translator as Translator
 
 __version__: str

@@ -1,6 +1,8 @@
 """Errors that a user can mend, each with a message of one line."""
 
 import importlib
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -9,14 +11,21 @@ class InputError(ValueError):
 
 
 class TooLongError(InputError):
-    """The sentence at `index` has `length` tokens, counting its end token: more than `limit`."""
+    """The sentence at `index` has `length` tokens, counting its end token: more than `limit`.
 
-    def __init__(self, index: int, length: int, limit: int, side: str = "source") -> None:
-        super().__init__(index, length, limit, side)
+    `others` are the indices of the further sentences that are too long.
+    """
+
+    def __init__(
+        self, index: int, length: int, limit: int, side: str = "source", others: Sequence[int] = ()
+    ) -> None:
+        super().__init__(index, length, limit, side, others)
         self.index, self.length, self.limit, self.side = index, length, limit, side
+        self.others = list(others)
 
     def __str__(self) -> str:
-        return self.at(f"Line {self.index + 1}")
+        also = f" Too long as well: {name_lines(self.others)}." if self.others else ""
+        return self.at(f"Line {self.index + 1}") + also
 
     def at(self, place: str) -> str:
         """The message, for a sentence that stands at `place`."""
@@ -24,6 +33,18 @@ class TooLongError(InputError):
             f"{place}: a {self.side} sentence of {self.length} tokens is over the model's limit of "
             f"{self.limit}. Shorten it."
         )
+
+
+def name_lines(indices: Sequence[int]) -> str:
+    """The numbers of these lines from 1, with a run of them as a range."""
+    runs = itertools.groupby(enumerate(indices), lambda item: item[1] - item[0])
+    numbers = [[index + 1 for _, index in run] for _, run in runs]
+    names = [f"{n[0]} to {n[-1]}" if len(n) > 2 else ", ".join(map(str, n)) for n in numbers]
+    return f"line{'s' * (len(indices) > 1)} {', '.join(names)}"
+
+
+class SeveralSentencesWarning(UserWarning):
+    """A text that is translated as one sentence has several, of which some may be left out."""
 
 
 class MissingExtraError(ImportError):

@@ -35,8 +35,8 @@ class Transformer(SequenceModel):
         max_seq_len: The longest source or target.
         dropout_rate: Dropout on the embeddings and on each sublayer's output.
         num_decoder_layers: A separate depth for the decoder.
-        tie_embeddings: "target" uses the target embedding as the output projection; "all" also
-            uses it for the source, which needs one vocabulary; "none" shares nothing.
+        tie_embeddings: "target" uses the target embedding as the output projection; "all", as in
+            the paper, also uses it for the source, which needs one vocabulary; or "none".
         output_bias: Add a bias to the logits.
         pad_id: The id of padding, on both sides.
         sinusoid_layout: The `layout` of `positional_encoding`.
@@ -120,13 +120,15 @@ class Transformer(SequenceModel):
 
     def call(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
         x = self.decoder_output(inputs, training=training)  # [batch, T, d_model]
-        return self.project(x)  # [batch, T, vocabulary]: the paper's last softmax is in the loss
+        # `project`, from SequenceModel, is the paper's last Linear. Its softmax is in the loss.
+        return self.project(x)  # [batch, T, vocabulary]
 
     def decoder_output(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
         """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
         source, target = inputs
         encoder_output = self.encoder(source, training=training)  # [batch, S, d_model]
-        keep = get_keras_mask(encoder_output)  # [batch, S], False at the source's padding
+        # Keras attaches a mask to a tensor: bool [batch, S], False at the source's padding.
+        keep = get_keras_mask(encoder_output)
         x, _ = self.decoder(target, encoder_output, padding_mask=keep, training=training)
         return x
 

@@ -198,7 +198,7 @@ def test_lengths_and_one_trace(beam_size):
 @pytest.mark.parametrize("norm_first", [False, True])
 def test_the_cache_gives_the_logits_of_the_full_pass(norm_first, capacity):
     model, target = (
-        small_model(vocab=6, layers=2, norm_first=norm_first),
+        small_model(vocab=6, layers=2, norm_first=norm_first, rotary=norm_first),
         np.tile([2, 4, 1, 5, 5], (3, 1)),
     )
     encoded, cache = model.encoder(SOURCE), kt.KeyValueCache(capacity=capacity)

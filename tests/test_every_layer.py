@@ -10,7 +10,7 @@ import keras_transformer as kt
 
 # For each class: its arguments, its options, and which of the test's inputs it takes.
 SIZES = (1, 8, 2, 12, 20)
-OPTIONS = {"norm_first": True, "norm_epsilon": 1e-3, "activation": "gelu"}
+OPTIONS = {"norm_first": True, "norm_epsilon": 1e-3, "activation": "gelu", "rotary": True}
 LAYERS = {
     kt.MultiHeadAttention: ((8, 2), {"dropout_rate": 0.1}, ("x", "source", "source")),
     kt.FeedForward: ((8, 12), {"activation": "swish"}, ("x",)),

@@ -53,6 +53,21 @@ def test_scaled_dot_product_attention_takes_any_rank(lead):
     np.testing.assert_allclose(output, weights.numpy() @ v, atol=1e-5)
 
 
+def test_rotary_attention_matches_complex_numbers():
+    layer, x = kt.MultiHeadAttention(8, 2, rotary=True, rotary_base=50), normal(1, 5, 8)
+    layer(x, x, x)
+    _, weights = randomize(layer)(x, x, x)
+    turns = np.exp(1j * np.arange(5)[:, None] * 50 ** -np.array([0, 0.5]))
+    q, k = (layer.split_heads(w(x), 1).numpy() for w in (layer.wq, layer.wk))
+    q, k = ((y[..., :2] + 1j * y[..., 2:]) * turns for y in (q, k))
+    scores = (q @ k.conj().swapaxes(-1, -2)).real / 2
+    np.testing.assert_allclose(weights, np.exp(log_softmax(scores)), atol=1e-5)
+    with pytest.raises(ValueError, match="even depth"):
+        kt.MultiHeadAttention(6, 2, rotary=True)
+    decoder_layer = kt.DecoderLayer(8, 2, 8, rotary=True)
+    assert decoder_layer.self_attention.rotary and not decoder_layer.cross_attention.rotary
+
+
 def test_positional_encoding():
     table = kt.positional_encoding(300, 10).numpy()
     assert table.shape == (1, 300, 10)

@@ -124,10 +124,11 @@ print(json.dumps([outputs, a.fit(x, y, epochs=4, verbose=0).history]))
 def test_an_export_gives_the_greedy_text_in_its_own_runtime(
     format, file, translator, cli, tmp_path
 ):
-    expected, agreement = translator.translate(PHRASES, 1), {}
+    texts = [*PHRASES, " ", "7", f"  {PHRASES[0].upper()} 👍"]
+    expected, agreement = translator.translate(texts, 1), {}
     for name, flags in (("float32", []), ("int8", ["--quantize=int8"])):
         assert cli("export", MODEL, tmp_path / name, "--format", format, *flags)[0] == 0
-        output = python(ROOT / "examples" / f"call_{format}.py", tmp_path / name, *PHRASES)
+        output = python(ROOT / "examples" / f"call_{format}.py", tmp_path / name, *texts)
         agreement[name] = np.mean(np.array(output.splitlines()) == expected)
     assert agreement["float32"] == 1 and agreement["int8"] > 0.7
     assert (tmp_path / "int8" / file).stat().st_size < 0.8 * (
@@ -140,6 +141,7 @@ def test_an_export_gives_the_greedy_text_in_its_own_runtime(
     [
         {"tie_embeddings": "none", "output_bias": True, "activation": "gelu"},
         {"norm_first": True, "norm_epsilon": 0.1},
+        {"rotary": True, "rotary_base": 100, "sinusoid_layout": "none"},
     ],
 )
 def test_ctranslate2_scores_as_we_do(options, translator, tmp_path):

@@ -44,9 +44,9 @@ def test_a_numbered_export_serves_any_request(translator, cli, tmp_path, monkeyp
     def serve(batch):
         return loaded.signatures["serving_default"](text=tf.constant(batch, tf.string))
 
-    messy = [f"\ufeff {phrase.replace(' ', chr(0x2028))}\u3000\r\n" for phrase in PHRASES]
+    messy = [f"\ufeff{phrase.replace(' ', chr(0x2028))}\u3000\r\n" for phrase in PHRASES]
     expected = translator.translate_n_best(PHRASES, 2, max_length=9)
-    assert texts(serve(messy)) == [[text for text, _ in row] for row in expected]
+    assert texts(serve(messy)) == [[f"{text}\u3000\r\n" for text, _ in row] for row in expected]
     np.testing.assert_allclose(
         serve(messy)["score"], [[s for _, s in row] for row in expected], atol=1e-4
     )

@@ -55,7 +55,8 @@ def scripted(monkeypatch):
         loss = losses.pop(0) if losses else 1.0
         if isinstance(loss, Exception):
             raise loss
-        return {"bleu": 0.0, "accuracy": 0.0, "perplexity": np.exp(loss), "translations": []}
+        scores = dict.fromkeys(("bleu", "chrf", "accuracy"), 0.0)
+        return scores | {"perplexity": np.exp(loss), "translations": []}
 
     monkeypatch.setattr(validation, "evaluate", evaluate)
     return losses

@@ -147,6 +147,6 @@ def test_a_damaged_folder_gets_one_line(refused, tmp_path, name):
 
 
 def test_a_later_format_is_refused(tmp_path):
-    (tmp_path / "translator.json").write_text(json.dumps({"format_version": 2}))
+    (tmp_path / "translator.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(kt.InputError, match="Upgrade"):
         kt.Translator.load(tmp_path)

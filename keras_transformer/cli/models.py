@@ -8,7 +8,7 @@ import click
 from keras_transformer.cli import options as shared
 from keras_transformer.cli import streams
 from keras_transformer.cli.startup import quiet, start_tensorflow
-from keras_transformer.cli.translating import load_translator, read_shortlist
+from keras_transformer.cli.translating import load_translator, read_shortlist, take_text_options
 from keras_transformer.files import require_vacant
 
 
@@ -28,15 +28,17 @@ from keras_transformer.files import require_vacant
 )
 @click.option("--max-source-length", type=int, help="LiteRT's input length.  [default: 64]")
 @shared.decoding
+@shared.text
 @click.option("--n-best", type=int, help="Results for each text.")
 @shared.encoding
 @shared.code
 def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **options: Any) -> None:
     """Write MODEL to DIR for another runtime. Decoding flags are built into a SavedModel."""
+    text_options = take_text_options(options, encoding)
     translator = load_translator(model, code)
     options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
     with quiet(), warnings.catch_warnings(record=True) as caught:
-        translator.export(folder, **shared.given(options))
+        translator.export(folder, **shared.given(options), **text_options)
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
     click.echo(f"Exported to {folder}.", err=True)

@@ -69,6 +69,19 @@ decoding = group(
 )
 
 
+text = group(
+    click.option(
+        "--glossary", metavar="FILE", help="Terms and their translations, in two columns."
+    ),
+    click.option("--protect", multiple=True, metavar="PATTERN", help="Keep its matches unchanged."),
+    click.option(
+        "--prepare/--no-prepare",
+        default=None,
+        help="Normalise text and protect its spans.  [default: on]",
+    ),
+)
+
+
 class CorpusFlags:
     """The flags of the group `corpus`, taken out of `options`."""
 

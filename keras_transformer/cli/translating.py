@@ -1,5 +1,6 @@
 """The `translate`, `evaluate` and `score` commands."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -13,10 +14,12 @@ from tqdm import tqdm
 from keras_transformer.cli import options as shared
 from keras_transformer.cli import streams
 from keras_transformer.cli.startup import start_tensorflow
+from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.corpora.lines import display_name, read_lines
 from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.decoding.options import DecodingOptions
-from keras_transformer.errors import InputError, TooLongError
+from keras_transformer.errors import InputError, TooLongError, name_lines
+from keras_transformer.text.preparation import Preparation
 
 if TYPE_CHECKING:
     from keras_transformer.translator import Translator
@@ -41,15 +44,31 @@ def read_shortlist(
     return tokens
 
 
+def take_text_options(options: dict[str, Any], encoding: str) -> dict[str, Any]:
+    """Take the flags of the group `text` out of `options`, and refuse faulty ones at once."""
+    taken = {name: options.pop(name) for name in ("glossary", "protect", "prepare")}
+    taken["glossary"] = read_glossary(taken["glossary"], encoding)
+    Preparation().with_options(**taken)
+    return taken
+
+
 @click.command()
 @click.argument("model")
 @click.option("--input", "path", metavar="FILE", help="One sentence a line.  [default: stdin]")
 @click.option("--output", metavar="FILE", help="One line for each line read.  [default: stdout]")
 @shared.encoding
 @shared.decoding
+@shared.text
 @click.option("--n-best", type=int, help="Print this many results: line number, score and text.")
 @click.option("--prefix", metavar="TEXT", help="Words that each translation must start with.")
 @click.option("--split-sentences", is_flag=True, help="Translate paragraphs sentence by sentence.")
+@click.option(
+    "--too-long",
+    type=click.Choice(["stop", "split", "copy"]),
+    default="stop",
+    show_default=True,
+    help="What to do with a sentence over the model's limit.",
+)
 @click.option("--language", default="en", show_default=True, help="Of the input, for the splitter.")
 @click.option("--xla", "jit_compile", is_flag=True, default=None, help="Compile for low latency.")
 @shared.code
@@ -62,10 +81,16 @@ def translate(
     shortlist: str | None,
     split_sentences: bool,
     language: str,
+    too_long: str,
     code: tuple[str, ...],
     **options: Any,
 ) -> None:
     """Translate lines of text with the model folder MODEL."""
+    glossary = options["glossary"]
+    text_options = take_text_options(options, encoding) | {
+        "too_long": too_long,
+        "language": language,
+    }
     options = shared.given(options)
     DecodingOptions.for_translation(**options)
     if split_sentences and (prefix is not None or "n_best" in options):
@@ -73,7 +98,7 @@ def translate(
     if shortlist is not None and prefix is not None:
         raise InputError("--shortlist cannot be combined with --prefix.")
     path, output = (None if name == "-" else name for name in (path, output))
-    streams.check_output(output, path, shortlist)
+    streams.check_output(output, path, shortlist, glossary)
     lines = read_lines(path, encoding)
     if path is not None:  # report a missing file before TensorFlow starts
         lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
@@ -83,9 +108,10 @@ def translate(
     def results(chunk: list[str], done: int) -> Iterator[str]:
         prefixes = None if prefix is None else [prefix] * len(chunk)
         extra: dict[str, Any] = {"prefixes": prefixes, "first_row": done}
+        extra |= text_options
         if "n_best" not in options:
             yield from translator.translate(
-                chunk, split_sentences=split_sentences, language=language, **extra, **options
+                chunk, split_sentences=split_sentences, **extra, **options
             )
             return
         found = translator.translate_n_best(chunk, **extra, **options)
@@ -102,18 +128,38 @@ def translate(
         ) as bar,
     ):
         done = 0
-        for chunk in streams.chunks_as_they_come(lines):
+        chunks = streams.chunks_as_they_come(lines)
+        for chunk in chunks:
             try:
                 file.writelines(f"{line}\n" for line in results(chunk, done))
             except TooLongError as error:
                 file.writelines(f"{line}\n" for line in results(chunk[: error.index], done))
                 place = f"{display_name(path)}, line {done + error.index + 1}"
-                advice = "" if split_sentences else " For paragraphs, use --split-sentences."
-                raise InputError(error.at(place) + advice) from None
+                others = [done + index for index in error.others]
+                if path is not None and os.path.isfile(path):  # a pipe may never end
+                    rules = {"split_sentences": split_sentences, **text_options}
+                    others += _later_long_lines(translator, chunks, done + len(chunk), rules)
+                also = f" Too long as well: {name_lines(others)}." if others else ""
+                raise InputError(
+                    f"{error.at(place)}{also} To get past such lines, give --too-long split or "
+                    "--too-long copy."
+                ) from None
             finally:
                 file.flush()
             done += len(chunk)
             bar.update(len(chunk))
+
+
+def _later_long_lines(
+    translator: "Translator", chunks: Iterator[list[str]], done: int, options: dict[str, Any]
+) -> list[int]:
+    """The indices of the lines in `chunks` that are too long as well, up to any other fault."""
+    found: list[int] = []
+    with contextlib.suppress(InputError):
+        for chunk in chunks:
+            found += [done + index for index in translator.too_long(chunk, **options)]
+            done += len(chunk)
+    return found
 
 
 def _count_lines(path: str | None, encoding: str) -> int | None:
@@ -145,17 +191,22 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
 @click.argument("model")
 @shared.corpus
 @shared.decoding
+@shared.text
 @click.option(
     "--tokenize",
     type=click.Choice(["13a", "zh", "char", "intl", "none"]),
     help="sacreBLEU's tokeniser.  [default: by the references' script]",
 )
 @click.option("--lowercase", is_flag=True, help="Ignore case in BLEU.")
+@click.option("--robustness", is_flag=True, help="Also test on roughened text, with spans.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @shared.code
-def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -> None:
+def evaluate(
+    model: str, as_json: bool, robustness: bool, code: tuple[str, ...], **options: Any
+) -> None:
     """Score MODEL against reference translations. A --dataset is scored on its test split."""
     encoding = options["encoding"]
+    text_options = take_text_options(options, encoding)
     pairs = _test_pairs(options)
     numbered = list(enumerate(pairs, start=1))
     usable = [(number, *pair) for number, pair in numbered if all(pair)]
@@ -165,14 +216,19 @@ def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -
         click.echo(f"Pairs left out for a blank side: {blank}.", err=True)
     translator = load_translator(model, code)
     options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
+    options = shared.given(options) | text_options
     from keras_transformer.translator import evaluation
+    from keras_transformer.translator.robustness import robustness as roughened
 
     numbers, sources, targets = zip(*usable, strict=True)
     try:
-        result = evaluation.evaluate(translator, sources, targets, **shared.given(options))
+        result = evaluation.evaluate(translator, sources, targets, **options)
     except TooLongError as error:
         raise InputError(error.at(f"{pairs.name}, pair {numbers[error.index]}")) from None
     del result["translations"]
+    if robustness:
+        decoding = {k: v for k, v in options.items() if k not in ("tokenize", "lowercase")}
+        result["robustness"] = roughened(translator, sources, targets, **decoding)
     if as_json:
         return click.echo(json.dumps(result))
     click.echo(
@@ -182,6 +238,8 @@ def evaluate(model: str, as_json: bool, code: tuple[str, ...], **options: Any) -
         f"perplexity {result['perplexity']:.2f}\n"
         f"BLEU signature: {result['bleu_signature']}\nchrF signature: {result['chrf_signature']}"
     )
+    for name, percentage in result.get("robustness", {}).items():
+        click.echo(f"{name:<52}{percentage:6.1f}%")
 
 
 @click.command()

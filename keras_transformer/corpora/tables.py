@@ -191,7 +191,7 @@ class Table:
         full = [index for index, row in enumerate(rows) if sum(map(bool, row)) > 1]
         names = {name.casefold() for name in wanted or () if not name.isdecimal()}
         for index in full[: 5 if names else 3]:  # a title may fill more than one cell
-            if names <= set(rows[index]) if names else _has_known_names(rows[index]):
+            if names <= set(rows[index]) if names else has_known_names(rows[index]):
                 return index
         if not full or header or names:
             return full[0] if full else None
@@ -242,7 +242,8 @@ def _is_known_name(cell: str) -> bool:
     return enough and not _COLUMN_WORDS.isdisjoint(words)
 
 
-def _has_known_names(row: list[str]) -> bool:
+def has_known_names(row: list[str]) -> bool:
+    """Whether `row` reads like a header: two of its cells name a language or a side."""
     return len(set(filter(_is_known_name, row))) >= 2
 
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from keras_transformer.decoding import selection
 from keras_transformer.decoding.problem import Problem, Terms
+from keras_transformer.decoding.required import require
 
 
 def penalize_repeats(
@@ -30,10 +31,19 @@ def best_allowed(
     problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, terms: Terms, k: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The logits and ids of the `k` best tokens that may come next."""
-    if "forced" in terms or problem.options.no_repeat_ngram_size:
+
+    def row_by_row() -> tuple[tf.Tensor, tf.Tensor]:
         return selection.top_k(forbid(problem, logits, ids, t, terms), k)
-    bias = _special_token_bias(problem, logits.shape[-1], t)  # the same for every row
-    return selection.top_k(logits, k, bias, (problem.eos_id, *problem.suppressed_ids))
+
+    def all_alike() -> tuple[tf.Tensor, tf.Tensor]:
+        bias = _special_token_bias(problem, logits.shape[-1], t)
+        return selection.top_k(logits, k, bias, (problem.eos_id, *problem.suppressed_ids))
+
+    if "forced" in terms or problem.options.no_repeat_ngram_size:
+        return row_by_row()
+    if "required" in terms:
+        return tf.cond(tf.reduce_any(terms["required"]), row_by_row, all_alike)
+    return all_alike()
 
 
 def _special_token_bias(problem: Problem, size: int, length: tf.Tensor) -> tf.Tensor:
@@ -57,6 +67,8 @@ def forbid(
         allowed = tf.where(repeats, -math.inf, allowed)
         cornered = tf.reduce_max(allowed, axis=1, keepdims=True) == -math.inf
         allowed = tf.where(cornered & (vocabulary == problem.eos_id), logits, allowed)
+    if "required" in terms:
+        allowed = require(problem, logits, allowed, ids, t, terms)
     if "forced" in terms:
         given = tf.gather(ids, [t + 1], axis=1) == vocabulary.astype("int32")
         allowed = tf.where(

@@ -33,9 +33,11 @@ class Problem:
 
     Attributes:
         step: Gives the next token's logits.
-        suppressed_ids: Tokens that are never produced.
+        suppressed_ids: Tokens that are not produced, unless they are reserved and required.
         fixed_shapes: Keep ended sentences in the batch, as XLA and LiteRT require.
         with_scores: Whether anyone reads the scores. Greedy search saves a softmax if not.
+        reserved_ids: Consecutive tokens, of which each sentence may require some.
+        waits: For each of those, whether it must come after the one before it.
     """
 
     step: Step
@@ -46,11 +48,14 @@ class Problem:
     suppressed_ids: tuple[int, ...]
     fixed_shapes: bool = False
     with_scores: bool = True
+    reserved_ids: tuple[int, ...] = ()
+    waits: tuple[bool, ...] = ()
 
 
 # Each sentence's own terms, as tensors [sentences, ...]. Only "limit" is always there.
 #   limit: the most tokens after the start token.
 #   forced: how many of them are given already, in the ids.
 #   prompt: how many of those are a prompt, which counts in no score and no length.
+#   required: bool [sentences, reserved ids]: those that must come out exactly once.
 #   noise: [sentences, width] uniform numbers, to sample with.
 Terms = dict[str, tf.Tensor]

@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
@@ -24,7 +25,7 @@ def plan_search(
     bos_id: int | None,
     eos_id: int | None,
     suppress_ids: Sequence[int] = (),
-    **settings: bool,
+    **settings: Any,
 ) -> Search:
     """Decide how `model` is to be searched. `settings` are further fields of `Search`."""
     embedding = model.decoder.embedding
@@ -49,11 +50,11 @@ def plan_search(
 
 
 def plan_translation(
-    model: DecoderModel, tokenizer: Tokenizer, options: DecodingOptions, **settings: bool
+    model: DecoderModel, tokenizer: Tokenizer, options: DecodingOptions, **settings: Any
 ) -> Search:
     """The search that a translator runs with these options. The exports run it too."""
-    never = [tokenizer.unk_id]
-    return plan_search(model, options, tokenizer.bos_id, tokenizer.eos_id, never, **settings)
+    special = tokenizer.bos_id, tokenizer.eos_id, [tokenizer.unk_id]
+    return plan_search(model, options, *special, reserved_ids=tokenizer.reserved_ids, **settings)
 
 
 def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> Mode:

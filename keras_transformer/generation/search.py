@@ -1,6 +1,7 @@
 """The whole search for one model as a graph, from source ids or a prompt to ids and scores."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Literal
 
 import tensorflow as tf
@@ -14,6 +15,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.generation import steps
 from keras_transformer.layers.overrides import projects_plainly
 from keras_transformer.protocols import DecoderModel, EncoderDecoderModel
+from keras_transformer.text.reserved import WAITS
 
 # How a step computes its logits: from the newest token, from all tokens, or from the source too.
 Mode = Literal["cached", "uncached", "whole model"]
@@ -30,6 +32,7 @@ class Search:
     suppressed_ids: tuple[int, ...] = ()
     with_scores: bool = True
     fixed_shapes: bool = False
+    reserved_ids: tuple[int, ...] = ()  # each comes out once if the source has it, and else never
 
     def __call__(self, model: DecoderModel, inputs: dict[str, tf.Tensor]) -> Result:
         """Search. The result's ids begin after the start token or the prompt.
@@ -76,23 +79,27 @@ class Search:
         special = [-1 if self.bos_id is None else self.bos_id, self.eos_id, embedding.pad_id]
         if options.shortlist is None:
             step, state = self._step(model, inputs, capacity)
-            return search(self._problem(step, *special, *self.suppressed_ids), ids, terms, state)
+            return search(self._problem(step, special, int), ids, terms, state)
 
         if "forced" in terms:
             raise InputError("A shortlist cannot be combined with a prefix or a prompt.")
-        shortlist = Shortlist(options.shortlist, embedding.vocab_size, *special)
+        shortlist = Shortlist(
+            {*options.shortlist, *self.reserved_ids}, embedding.vocab_size, *special
+        )
         narrowed = self.mode == "cached" and projects_plainly(model, "decode", "project")
         step, state = self._step(model, inputs, capacity, shortlist if narrowed else None)
-        start, end, pad, *suppressed = map(shortlist.place, [*special, *self.suppressed_ids])
-        problem = self._problem(shortlist.on_places(step, narrowed), start, end, pad, *suppressed)
+        problem = self._problem(shortlist.on_places(step, narrowed), special, shortlist.place)
+        start, pad = problem.start_id, problem.pad_id
         places, scores = search(problem, tf.where(ids == self.bos_id, start, pad), terms, state)
         return Result(shortlist.ids_at(places), scores)
 
-    def _problem(self, step: Step, start: int, end: int, pad: int, *suppressed: int) -> Problem:
-        never = tuple({pad, start, *suppressed} - {end})
-        return Problem(
-            step, self.options, start, end, pad, never, self.fixed_shapes, self.with_scores
-        )
+    def _problem(self, step: Step, special: list[int], place: Callable[[int], int]) -> Problem:
+        """`place` says where each id stands among the step's logits."""
+        start, end, pad = map(place, special)
+        reserved = tuple(map(place, self.reserved_ids))
+        never = tuple({pad, start, *reserved, *map(place, self.suppressed_ids)} - {end})
+        settings = self.fixed_shapes, self.with_scores, reserved, WAITS
+        return Problem(step, self.options, start, end, pad, never, *settings)
 
     def _translation(
         self, model: EncoderDecoderModel, inputs: dict[str, tf.Tensor]
@@ -104,6 +111,8 @@ class Search:
         if "prefix" in inputs:
             ids = tf.concat([ids, inputs["prefix"]], axis=1)
             terms["forced"] = count_through_last(inputs["prefix"] != model.pad_id)
+        if self.reserved_ids:
+            terms["required"] = tf.reduce_any(source[:, :, None] == list(self.reserved_ids), axis=1)
 
         def limit(length: Any, forced: Any) -> Any:
             default = tf.maximum(2 * length + 10 + forced, options.min_length)

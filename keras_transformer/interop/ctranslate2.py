@@ -20,6 +20,8 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
     reasons = [f"it would lose the subclass {name}" for name in custom_classes(model)]
     if activation not in _ACTIVATIONS or not layer.activation.__module__.startswith("keras."):
         reasons.append(f"it has no activation {activation}")
+    if layer.self_attention.rotary and model.encoder.embedding.sinusoid_layout != "none":
+        reasons.append("it cannot add sinusoids to rotary positions")
     if reasons:
         raise InputError(
             f"CTranslate2 cannot run this model: {'; '.join(reasons)}. Export a SavedModel."
@@ -27,11 +29,17 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
 
     specs = import_extra("ctranslate2", "ctranslate2").specs
     with export_folder(parts, folder) as temporary:
-        spec = specs.TransformerSpec.from_config(
-            (len(model.encoder.layers), len(model.decoder.layers)),
-            layer.num_heads,
-            pre_norm=layer.norm_first,
-            activation=getattr(specs.Activation, _ACTIVATIONS[activation]),
+        options = {
+            "num_heads": layer.num_heads,
+            "pre_norm": layer.norm_first,
+            "activation": getattr(specs.Activation, _ACTIVATIONS[activation]),
+        }
+        if layer.self_attention.rotary:  # 0 turns all of each head
+            base = layer.self_attention.rotary_base
+            options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}
+        spec = specs.TransformerSpec(
+            specs.TransformerEncoderSpec(len(model.encoder.layers), **options),
+            specs.TransformerDecoderSpec(len(model.decoder.layers), **options),
         )
         _fill_stack(spec.encoder, spec.encoder.embeddings[0], model.encoder)
         _fill_stack(spec.decoder, spec.decoder.embeddings, model.decoder)
@@ -61,7 +69,8 @@ def _output_bias(parts: Parts) -> np.ndarray:
 
 def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
     embedding_spec.weight = stack.embedding.embeddings.numpy()
-    spec.position_encodings.encodings = stack.embedding.sinusoids
+    if not stack.layers[0].self_attention.rotary:
+        spec.position_encodings.encodings = stack.embedding.sinusoids
     if stack.final_norm is not None:
         _fill_norm(spec.layer_norm, stack.final_norm)
     for target, layer in zip(spec.layer, stack.layers, strict=True):

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from keras_transformer.files import new_folder
 from keras_transformer.model import Transformer
+from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has no preparation.json
 
 
 class Parts(NamedTuple):
@@ -19,13 +20,15 @@ class Parts(NamedTuple):
     model: Transformer
     tokenizer: Tokenizer
     metadata: dict[str, Any]
+    preparation: Preparation
 
 
 @contextlib.contextmanager
 def export_folder(parts: Parts, folder: Path) -> Iterator[Path]:
-    """A `new_folder` that also records the model's metadata, such as its origin and licence."""
+    """A `new_folder` that also records how text is prepared, and the model's metadata."""
     with new_folder(folder) as temporary:
         yield temporary
+        parts.preparation.save(temporary)
         record = {"format_version": FORMAT_VERSION, "metadata": parts.metadata}
         (temporary / "export.json").write_text(json.dumps(record, indent=2) + "\n")
 

@@ -25,7 +25,7 @@ def write(
     if not 2 <= length <= positions:
         raise InputError(f"--max-source-length is from 2 to the model's {positions}, not {length}.")
     if parts.model.compute_dtype != "float32":
-        parts = Parts(copy_model(parts.model, dtype="float32"), parts.tokenizer, parts.metadata)
+        parts = parts._replace(model=copy_model(parts.model, dtype="float32"))
     model, options = parts.model, DecodingOptions(max_length=max_length)
     search = plan_translation(
         parts.model, parts.tokenizer, options, fixed_shapes=True, with_scores=False

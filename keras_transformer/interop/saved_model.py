@@ -90,19 +90,24 @@ class TextToText(_Served):
     def __init__(self, parts: Parts, options: DecodingOptions) -> None:
         super().__init__(parts, options)
         self.tokenizer = parts.tokenizer.in_graph()
+        from keras_transformer.text.graph_preparation import (
+            GraphPreparation,  # needs tensorflow-text
+        )
+
+        self.preparation = GraphPreparation(parts.preparation)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")], autograph=False)
     def __call__(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         # Even counting the tokens of a huge text would take long.
-        with tf.control_dependencies(
-            [_refuse_long(tf.strings.length(text), 4 * MAX_LINE_CHARACTERS, "bytes")]
-        ):
-            text = _clean(text)
-        ids, scores = self.find(self.tokenizer.encode(text))
+        too_long = _refuse_long(tf.strings.length(text), 4 * MAX_LINE_CHARACTERS, "bytes")
+        with tf.control_dependencies([too_long, _refuse_undecodable(text)]):
+            text = tf.identity(text)
+        sources, plain = self.preparation.prepare(text)
+        ids, scores = self.find(self.tokenizer.encode(sources))
         rows = tf.reshape(ids, [tf.size(scores), tf.shape(ids)[-1]])
         rows = tf.ragged.boolean_mask(rows, rows != self.parts.model.pad_id)
-        translation = tf.reshape(_clean(self.tokenizer.decode(rows)), tf.shape(scores))
-        return {"translation": translation, "score": scores}
+        translation = self.preparation.restore(self.tokenizer.decode(rows), text, plain)
+        return {"translation": tf.reshape(translation, tf.shape(scores)), "score": scores}
 
 
 class IdsToIds(_Served):
@@ -129,8 +134,7 @@ def _refuse_long(lengths: tf.Tensor, limit: int, unit: str) -> Any:
     return tf.debugging.Assert(padded[index] <= limit, [message])
 
 
-def _clean(text: tf.Tensor) -> tf.Tensor:
-    """`text.cleaning.clean`, in the graph."""
-    text = tf.strings.regex_replace(text, r"\r\n|[\n\r\v\f\x1c-\x1e\x{85}\x{2028}\x{2029}]", " ")
-    text = tf.strings.regex_replace(text, r"\x{feff}", "")
-    return tf.strings.regex_replace(text, r"^[\pZ\t\x1f]+|[\pZ\t\x1f]+$", "")
+def _refuse_undecodable(text: tf.Tensor) -> Any:
+    wrong = tf.where(tf.strings.unicode_transcode(text, "UTF-8", "UTF-8") != text)[:, 0]
+    message = tf.strings.format("The text at index {} is not UTF-8.", tf.pad(wrong, [[0, 1]])[0])
+    return tf.debugging.Assert(tf.size(wrong) == 0, [message])

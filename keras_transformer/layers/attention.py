@@ -1,7 +1,8 @@
 """Scaled dot-product and multi-head attention (section 3.2 of the paper).
 
 In the shapes, Tq and Tk count the queries and the keys, and `depth` is the paper's d_k. `ops` is
-Keras' NumPy, which runs on TensorFlow, JAX and PyTorch.
+Keras' NumPy, which runs on TensorFlow, JAX and PyTorch. The two kinds of mask have opposite senses;
+masks.py explains them.
 """
 
 from typing import Any
@@ -18,6 +19,7 @@ from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.masks import hide_later_keys, hide_padding, masked_softmax
 from keras_transformer.layers.recording import recorded
+from keras_transformer.layers.rotary import rotate
 from keras_transformer.layers.types import Shape, Tensor
 
 
@@ -51,6 +53,8 @@ class MultiHeadAttention(BaseLayer):
         num_heads: Number of heads. It must divide `d_model`.
         dropout_rate: Dropout on the attention weights.
         causal: Hide from each query the keys that stand after it.
+        rotary: Turn queries and keys by their positions, before `attend`. Not in the paper.
+        rotary_base: The slowest pair of features turns by about 1 / this for each position.
 
     Call arguments:
         q: `[batch, Tq, width]`.
@@ -78,6 +82,8 @@ class MultiHeadAttention(BaseLayer):
         *,
         dropout_rate: float = 0.0,
         causal: bool = False,
+        rotary: bool = False,
+        rotary_base: float = 10_000.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -89,8 +95,11 @@ class MultiHeadAttention(BaseLayer):
                 f"Received: d_model={d_model}, num_heads={num_heads}"
             )
         self.depth = self.d_model // self.num_heads
-        self.causal = causal
+        if rotary and self.depth % 2:
+            raise ValueError(f"`rotary` needs heads of even depth. Received: depth={self.depth}")
+        self.causal, self.rotary, self.rotary_base = causal, rotary, float(rotary_base)
         # The paper's W^Q, W^K and W^V, with the matrices of all heads side by side, and its W^O.
+        # Each also has a bias, which the paper's formulas leave out.
         self.wq = Linear(self.d_model, dtype=self.dtype_policy, name="wq")
         self.wk = Linear(self.d_model, dtype=self.dtype_policy, name="wk")
         self.wv = Linear(self.d_model, dtype=self.dtype_policy, name="wv")
@@ -110,10 +119,11 @@ class MultiHeadAttention(BaseLayer):
     ) -> tuple[Tensor, Tensor]:
         """`Concat(head₁, …, headₕ) Wᴼ`, where `headᵢ = Attention(Q Wᵢ^Q, K Wᵢ^K, V Wᵢ^V)`."""
         queries = self.split_heads(self.wq(q), ops.shape(q)[0])  # [batch, heads, Tq, depth]
-        keys, values = self._keys_and_values(k, v, cache)  # [batch, heads, Tk, depth]
-        mask = self._hidden(mask, k, queries, keys)  # padding and the future
+        queries = self._rotate_if_rotary(queries)  # not in the paper
+        keys, values = self._keys_and_values(k, v, cache)  # the same with wk and wv, and Tk
+        mask = self._full_mask(mask, k, queries, keys)  # padding and the future
         output, weights = self.attend(queries, keys, values, mask)  # [batch, heads, Tq, depth]
-        return self.dense(self.merge_heads(output)), weights
+        return self.dense(self.merge_heads(output)), weights  # Concat, then W^O
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Attention within each head: the method to override.
@@ -144,15 +154,21 @@ class MultiHeadAttention(BaseLayer):
     ) -> tuple[Tensor, Tensor]:
         """Project `k` and `v` for each head. A cache supplies those that it has seen before."""
 
-        def project() -> tuple[Tensor, Tensor]:
+        def compute() -> tuple[Tensor, Tensor]:
             batch = ops.shape(k)[0]
-            return self.split_heads(self.wk(k), batch), self.split_heads(self.wv(v), batch)
+            keys, values = self.split_heads(self.wk(k), batch), self.split_heads(self.wv(v), batch)
+            return self._rotate_if_rotary(keys), values
 
-        return project() if cache is None else cache.fetch(project)
+        return compute() if cache is None else cache.fetch(compute)
 
-    def _hidden(self, mask: Tensor | None, k: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+    def _rotate_if_rotary(self, x: Tensor) -> Tensor:
+        """Queries, or keys that are new to the cache, with their positions if `rotary`."""
+        return rotate(x, self.query_positions(x), self.rotary_base) if self.rotary else x
+
+    def _full_mask(self, mask: Tensor | None, k: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
         """All that is hidden: `mask`, the padding of `k` and, if causal, each query's future."""
-        mask = hide_padding(mask, get_keras_mask(k), queries.shape[2], keys.shape[2])
+        keep = get_keras_mask(k)  # the projected `keys` no longer carry it
+        mask = hide_padding(mask, keep, num_queries=queries.shape[2], num_keys=keys.shape[2])
         if self.causal:
             mask = hide_later_keys(mask, self.query_positions(queries), self.key_positions(keys))
         return mask

@@ -7,7 +7,7 @@ from keras import ops
 from keras_transformer.keras_internals import with_keras_mask
 from keras_transformer.layers.cache import KeyValueCache
 from keras_transformer.layers.class_names import resolve_class, serializable
-from keras_transformer.layers.decoder_layer import DecoderLayer, join_masks
+from keras_transformer.layers.decoder_layer import DecoderLayer, add_padding
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Shape, Tensor
 
@@ -70,9 +70,9 @@ class Decoder(Stack):
         training: bool | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
         start, keep = (0, self._real_positions(ids)) if cache is None else (cache.position, None)
-        x = self.dropout(self.embedding(ids, start=start))  # [batch, T, d_model]
+        x = self.dropout(self.embedding(ids, start=start))  # tokens plus positions
         x = with_keras_mask(x, keep)
-        self_mask, cross_mask = join_masks(x, encoder_output, look_ahead_mask, padding_mask, cache)
+        self_mask, cross_mask = add_padding(x, encoder_output, look_ahead_mask, padding_mask, cache)
 
         weights = {}
         for number, layer in enumerate(self.layers, start=1):
@@ -84,7 +84,7 @@ class Decoder(Stack):
                 weights[f"decoder_layer{number}_block2"] = cross_weights
         if cache is not None:
             cache.advance(ops.shape(ids)[1])
-        return self._normalize(x), weights
+        return self._norm_if_norm_first(x), weights
 
     def _real_positions(self, ids: Tensor) -> Tensor:
         """False at padding. The first token is real even so: Marian starts with its padding id."""

@@ -22,8 +22,8 @@ class DecoderLayer(ResidualLayer):
         x: `[batch, T, d_model]`.
         encoder_output: `[batch, S, width]`. A layer that is first called without one has no
             cross-attention, as in a language model.
-        look_ahead_mask: What else to hide in self-attention. The future is always hidden.
-        padding_mask: What to hide in cross-attention.
+        look_ahead_mask: The mask of self-attention, which hides the future even without one.
+        padding_mask: The mask of cross-attention. Either is float (1 hides) or bool (True keeps).
         cache: In decoding, a `KeyValueCache` of the earlier tokens. `x` then holds only new ones.
         training: Turns dropout on. Keras hands it to the sublayers by itself.
 
@@ -57,10 +57,10 @@ class DecoderLayer(ResidualLayer):
         cache: KeyValueCache | None = None,
         training: bool | None = None,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        self_mask, cross_mask = join_masks(x, encoder_output, look_ahead_mask, padding_mask, cache)
+        self_mask, cross_mask = add_padding(x, encoder_output, look_ahead_mask, padding_mask, cache)
         x, self_weights = self.self_attention_sublayer(x, self_mask, cache)  # [batch, T, d_model]
         if encoder_output is None:  # a language model: cross-attention has no keys to weigh
-            return self.feed_forward_sublayer(x), self_weights, self_weights[..., :0]
+            return self.feed_forward_sublayer(x), self_weights, self_weights[..., :0]  # S is 0
         x, cross_weights = self.cross_attention_sublayer(x, encoder_output, cross_mask, cache)
         return self.feed_forward_sublayer(x), self_weights, cross_weights
 
@@ -69,8 +69,8 @@ class DecoderLayer(ResidualLayer):
     ) -> tuple[Tensor, Tensor]:
         """Each position reads itself and those before it. Returns the new `x` and the weights."""
         y = self.sublayer_input(x, self.self_attention_norm)  # just `x`, unless `norm_first`
-        past = None if cache is None else cache.self_attention
-        output, weights = self.self_attention(y, y, y, mask=mask, cache=past)
+        past_cache = None if cache is None else cache.self_attention
+        output, weights = self.self_attention(y, y, y, mask=mask, cache=past_cache)
         return self.add_and_norm(x, output, self.self_attention_norm), weights
 
     def cross_attention_sublayer(
@@ -78,9 +78,9 @@ class DecoderLayer(ResidualLayer):
     ) -> tuple[Tensor, Tensor]:
         """The result of self-attention queries the source. Returns the new `x` and the weights."""
         y = self.sublayer_input(x, self.cross_attention_norm)
-        source = None if cache is None else cache.cross_attention
+        source_cache = None if cache is None else cache.cross_attention
         output, weights = self.cross_attention(
-            y, encoder_output, encoder_output, mask=mask, cache=source
+            y, encoder_output, encoder_output, mask=mask, cache=source_cache
         )
         return self.add_and_norm(x, output, self.cross_attention_norm), weights
 
@@ -98,14 +98,17 @@ class DecoderLayer(ResidualLayer):
         return [get_keras_mask(inputs), None, None]
 
 
-def join_masks(
+def add_padding(
     x: Tensor,
     encoder_output: Tensor | None,
     look_ahead_mask: Tensor | None,
     padding_mask: Tensor | None,
     cache: KeyValueCache | None,
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The caller's two masks, with the target's padding in one and the source's in the other."""
+    """The caller's two masks, with the target's padding in one and the source's in the other.
+
+    The future is hidden later, in `MultiHeadAttention`. In a stack, the padding is there already.
+    """
     length = x.shape[1]
     if cache is None:
         self_mask = hide_padding(look_ahead_mask, get_keras_mask(x), length, length)

@@ -28,6 +28,7 @@ class Encoder(Stack):
     Call arguments:
         ids: `[batch, length]`, or vectors `[batch, length, features]`.
         mask: What to hide beside padding: float (1 hides) or bool (True keeps).
+        training: Turns dropout on. Keras hands it to the sublayers by itself.
 
     Example:
         >>> import numpy as np
@@ -55,11 +56,12 @@ class Encoder(Stack):
 
     def call(self, ids: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
         length, keep = ids.shape[1], self.compute_mask(ids, mask)  # False at padding
-        x = with_keras_mask(self.dropout(self.embedding(ids)), keep)  # [batch, length, d_model]
+        x = self.dropout(self.embedding(ids))  # tokens plus positions: [batch, length, d_model]
+        x = with_keras_mask(x, keep)
         mask = hide_padding(mask, keep, length, length)  # once, for all layers
         for layer in self.layers:
             x = layer(x, mask=mask)
-        return self._normalize(x)
+        return self._norm_if_norm_first(x)
 
     def build(self, input_shape: Shape) -> None:
         x = self._build_ends(input_shape)

@@ -26,8 +26,8 @@ class EncoderLayer(ResidualLayer):
     """
 
     def call(self, x: Tensor, mask: Tensor | None = None, training: bool | None = None) -> Tensor:
-        length = x.shape[1]
-        mask = hide_padding(mask, get_keras_mask(x), length, length)
+        # Keras attaches to `x` which positions are real. In a stack, `mask` holds that already.
+        mask = hide_padding(mask, get_keras_mask(x), num_queries=x.shape[1], num_keys=x.shape[1])
         x = self.self_attention_sublayer(x, mask)  # [batch, length, d_model]
         return self.feed_forward_sublayer(x)  # [batch, length, d_model]
 

@@ -39,17 +39,19 @@ def create_masks(source: Tensor, target: Tensor, pad_id: int = 0) -> tuple[Tenso
 def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
     """Turn scores `[batch, heads, Tq, Tk]` into weights that are 0 at hidden keys.
 
-    A row whose keys are all hidden gets finite weights.
+    A row whose keys are all hidden gets finite weights, which are spread over those keys.
     """
     dtype = keras.backend.standardize_dtype(scores.dtype)
     if dtype in ("float16", "bfloat16"):
         scores = ops.cast(scores, "float32")  # -1e9 does not fit float16
     if mask is not None:
-        ready = _is_joined(mask) and len(scores.shape) == 4
-        hidden = mask if ready else read_mask_for(scores, mask)
-        scores = scores + ops.cast(hidden, scores.dtype) * -1e9  # the paper's minus infinity
-    lone_key = scores.shape[-1] == 1  # Keras would warn about the softmax of one number
-    return ops.cast(scores * 0 + 1 if lone_key else ops.softmax(scores), dtype)
+        if not (_is_joined(mask) and len(scores.shape) == 4):  # it comes straight from a caller
+            mask = read_mask_for(scores, mask)
+        scores = scores + ops.cast(mask, scores.dtype) * -1e9  # the paper's minus infinity
+    if scores.shape[-1] == 1:  # Keras would warn about the softmax of one number
+        return ops.cast(scores * 0 + 1, dtype)
+    weights = ops.softmax(scores, axis=-1)  # over the keys
+    return ops.cast(weights, dtype)
 
 
 def hide_padding(

@@ -26,6 +26,7 @@ class ResidualLayer(BaseLayer):
         norm_epsilon: Added to the variance in layer normalisation.
         activation: Of the feed-forward network.
         attention_dropout_rate: Dropout on the attention weights.
+        rotary: Rotary positions in self-attention, with `rotary_base` as in `MultiHeadAttention`.
         attention_cls: A subclass of `MultiHeadAttention` to use in its place.
         feed_forward_cls: A subclass of `FeedForward` to use in its place.
     """
@@ -43,6 +44,8 @@ class ResidualLayer(BaseLayer):
         norm_epsilon: float = 1e-6,
         activation: Any = "relu",
         attention_dropout_rate: float = 0.0,
+        rotary: bool = False,
+        rotary_base: float = 10_000.0,
         attention_cls: Any = MultiHeadAttention,
         feed_forward_cls: Any = FeedForward,
         **kwargs: Any,
@@ -59,7 +62,8 @@ class ResidualLayer(BaseLayer):
         self.attention_cls = resolve_class("attention_cls", attention_cls, MultiHeadAttention)
         self.feed_forward_cls = resolve_class("feed_forward_cls", feed_forward_cls, FeedForward)
 
-        self.self_attention = self._make_attention("self_attention", causal=self.causal)
+        positions = {"rotary": True, "rotary_base": rotary_base} if rotary else {}
+        self.self_attention = self._make_attention("self_attention", self.causal, **positions)
         self.self_attention_norm = self._make_norm("self_attention_norm")
         self.feed_forward = self.feed_forward_cls(
             self.d_model,
@@ -96,12 +100,13 @@ class ResidualLayer(BaseLayer):
         self.feed_forward(x)
         self.feed_forward_norm(x)
 
-    def _make_attention(self, name: str, causal: bool) -> MultiHeadAttention:
+    def _make_attention(self, name: str, causal: bool, **options: Any) -> MultiHeadAttention:
         return self.attention_cls(
             self.d_model,
             self.num_heads,
             dropout_rate=self.attention_dropout_rate,
             causal=causal,
+            **options,
             dtype=self.dtype_policy,
             name=name,
         )

@@ -83,10 +83,10 @@ class Stack(BaseLayer):
         if not self.embedding.built:
             self.embedding.build(input_shape)
         x = self._placeholder(self.output_shape)
-        self._normalize(x)
+        self._norm_if_norm_first(x)
         return x
 
-    def _normalize(self, x: Tensor) -> Tensor:
+    def _norm_if_norm_first(self, x: Tensor) -> Tensor:
         return x if self.final_norm is None else self.final_norm(x)
 
     @property

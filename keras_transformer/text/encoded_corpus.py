@@ -4,7 +4,7 @@ import collections
 import itertools
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
 
 import numpy as np
@@ -25,9 +25,12 @@ class EncodedCorpus:
     An epoch visits the shards in a new order and shuffles each. Every epoch has the same number of
     batches, so a step number alone says where in the data a run stands.
 
+    `rewrite` changes each pair before it is tokenised, and `make` adds pairs to a chunk of those.
+
     Attributes:
         read: The number of pairs read.
         kept: The number of pairs that are trained on.
+        made: The number of pairs that `make` added.
         dropped: The number of the others, by reason.
     """
 
@@ -40,9 +43,11 @@ class EncodedCorpus:
         expected_pairs: int,
         seed: int,
         held_out_sources: Set[str] = frozenset(),
+        rewrite: Callable[[Pair], Pair] | None = None,
+        make: Callable[[list[Pair]], list[Pair]] | None = None,
     ) -> None:
         self.tokenizer, self.buckets, self.seed = tokenizer, buckets, seed
-        self.read = self.kept = 0
+        self.read = self.kept = self.made = 0
         self.dropped: collections.Counter[str] = collections.Counter()
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         num_shards = max(1, math.ceil(expected_pairs / PAIRS_IN_A_SHARD))
@@ -50,7 +55,8 @@ class EncodedCorpus:
         counts = np.zeros((num_shards, len(buckets.lengths)), np.int64)
         rng = np.random.default_rng([seed, 0])
         for chunk in _chunks(self._with_text(pairs, held_out_sources)):
-            sources, targets = self._encode(chunk)
+            chunk = list(map(rewrite, chunk)) if rewrite else chunk
+            sources, targets = self._encode(chunk, make(chunk) if make else [])
             shards = rng.integers(num_shards, size=len(sources))
             np.add.at(counts, (shards, buckets.assign(sources.lengths, targets.lengths)), 1)
             offsets = []
@@ -103,15 +109,16 @@ class EncodedCorpus:
             else:
                 yield pair
 
-    def _encode(self, chunk: list[Pair]) -> tuple[Sequences, Sequences]:
-        sources = Sequences.of(self.tokenizer.encode([pair[0] for pair in chunk]))
-        targets = Sequences.of(self.tokenizer.encode([pair[1] for pair in chunk], target=True))
+    def _encode(self, chunk: list[Pair], made: list[Pair]) -> tuple[Sequences, Sequences]:
+        pairs = chunk + made
+        sources = Sequences.of(self.tokenizer.encode([pair[0] for pair in pairs]))
+        targets = Sequences.of(self.tokenizer.encode([pair[1] for pair in pairs], target=True))
         limit = self.buckets.max_length
         rows = np.flatnonzero(np.maximum(sources.lengths, targets.lengths) <= limit)
-        if len(rows) < len(chunk):
-            reason = f"over the limit of {limit} tokens (--max-seq-len)"
-            self.dropped[reason] += len(chunk) - len(rows)
-        self.kept += len(rows)
+        kept = int(np.count_nonzero(rows < len(chunk)))
+        if kept < len(chunk):
+            self.dropped[f"over the limit of {limit} tokens (--max-seq-len)"] += len(chunk) - kept
+        self.kept, self.made = self.kept + kept, self.made + len(rows) - kept
         return sources.select(rows), targets.select(rows)
 
     def _load(self, shard: int) -> tuple[Sequences, Sequences]:

@@ -9,9 +9,8 @@ from typing import Any, Self
 import sentencepiece
 
 from keras_transformer.files import PathLike
+from keras_transformer.text.cleaning import LANGUAGE_TOKEN
 from keras_transformer.text.tokenizer import Tokenizer, require_list
-
-LANGUAGE_TOKEN = r"^>>.*?<<"  # such as >>deu<<, which picks a multilingual model's target
 
 
 class MarianTokenizer(Tokenizer):
@@ -26,13 +25,16 @@ class MarianTokenizer(Tokenizer):
         self.vocabulary = sorted(ids, key=ids.__getitem__)
         self.eos_id, self.unk_id = ids["</s>"], ids["<unk>"]
         self.pad_id = self.bos_id = ids["<pad>"]
+        # To a model for one pair of languages, ">>Komm<<" is text. "^$" matches nothing in it.
+        multilingual = any(re.fullmatch(LANGUAGE_TOKEN, piece) for piece in ids)
+        self._language_token = LANGUAGE_TOKEN if multilingual else "^$"
 
     def encode(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
         require_list(texts)
         processor, rows = self._target if target else self._source, []
         for text in texts:
-            language = re.findall(LANGUAGE_TOKEN, text)
-            pieces = language + processor.encode(re.sub(LANGUAGE_TOKEN, "", text), out_type=str)
+            language = list(filter(None, re.findall(self._language_token, text)))
+            pieces = language + processor.encode(text.removeprefix("".join(language)), out_type=str)
             rows.append([self.ids.get(piece, self.unk_id) for piece in pieces] + [self.eos_id])
         return rows
 
@@ -44,7 +46,7 @@ class MarianTokenizer(Tokenizer):
     def in_graph(self) -> Any:
         from keras_transformer.text.graph_tokenizers import MarianGraphTokenizer
 
-        return MarianGraphTokenizer(self.source_model, self.vocabulary, LANGUAGE_TOKEN)
+        return MarianGraphTokenizer(self.source_model, self.vocabulary, self._language_token)
 
     def save(self, folder: PathLike) -> None:
         folder = Path(folder)

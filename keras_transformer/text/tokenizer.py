@@ -1,6 +1,7 @@
 """Text to ids and back with SentencePiece, in Python and inside a TensorFlow graph."""
 
 import collections
+import functools
 import io
 import itertools
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ import sentencepiece
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
+from keras_transformer.text.reserved import TOKENS
 
 # SentencePiece writes a space as "▁", so a real "▁" travels as a noncharacter.
 _SPACE_MARK, _ESCAPED_MARK = "\u2581", "\ufdd0"
@@ -45,11 +47,22 @@ class Tokenizer:
         """The number of ids."""
         return len(self.vocabulary)
 
+    @functools.cached_property
+    def reserved_ids(self) -> tuple[int, ...]:
+        """The ids of the tokens that stand in for protected spans, if it has those."""
+        first = self.vocabulary.index(TOKENS[0]) if TOKENS[0] in self.vocabulary else 0
+        ids = range(first, first + len(TOKENS))
+        return tuple(ids) if self.vocabulary[ids.start : ids.stop] == list(TOKENS) else ()
+
     @classmethod
-    def train(cls, texts: Iterable[str], vocab_size: int | None = 8000) -> Self:
+    def train(
+        cls, texts: Iterable[str], vocab_size: int | None = 8000, *, reserved_tokens: bool = False
+    ) -> Self:
         """Learn at most `vocab_size` pieces from `texts`, by byte-pair encoding.
 
         None picks a size for a small corpus: 5,120, and more for an alphabet as large as Chinese.
+        `reserved_tokens` adds those for protected spans, which a model must then be taught,
+        unless the size leaves no room for them.
         """
         # The trainer aborts on very long words, and learns nothing from them.
         sample = [text[:1000].replace(_SPACE_MARK, _ESCAPED_MARK) for text in texts if text.strip()]
@@ -57,6 +70,8 @@ class Tokenizer:
             raise InputError("There is no text to learn a vocabulary from.")
         counts = collections.Counter(itertools.chain.from_iterable(sample))
         vocab_size = vocab_size or 5120 + len(counts) // 256 * 256
+        room = vocab_size - _RESERVED_IDS - len(counts) * 5 // 4
+        reserved = list(TOKENS) if reserved_tokens and room > 2 * len(TOKENS) else []
         model = io.BytesIO()
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(sample),
@@ -66,6 +81,7 @@ class Tokenizer:
             hard_vocab_limit=False,  # a small corpus has fewer pieces to offer
             character_coverage=_character_coverage(counts, vocab_size),
             byte_fallback=True,
+            user_defined_symbols=reserved,
             normalization_rule_name="identity",  # the default turns Chinese "，" into ","
             remove_extra_whitespaces=False,
             pad_id=0,

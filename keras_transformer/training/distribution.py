@@ -10,7 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
+from keras_transformer.runtime import usable_cores
 from keras_transformer.text.batching import Batch, as_dataset
+
+_CORES_IN_A_GPU = 30  # a guess
 
 
 class Devices:
@@ -42,6 +45,15 @@ class Devices:
             return as_dataset(shares).prefetch(2 * count)
 
         return self.strategy.distribute_datasets_from_function(worker_dataset)
+
+    def cores(self) -> float:
+        """About how many processor cores would train as fast. All workers get the same answer."""
+        if tf.config.list_logical_devices("GPU"):
+            return _CORES_IN_A_GPU * self.replicas
+        # A small model gains little from further cores.
+        return self.highest(min(usable_cores(), 4))[0] * (
+            self.replicas if self.several_workers else 1
+        )
 
     def highest(self, *values: float) -> list[float]:
         """The greatest of each value over the workers, who must all call this at the same point."""

@@ -13,6 +13,9 @@ from keras_transformer.model import Transformer
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.presets import DROPOUT, SHAPE, Recipe, RunOptions
 
+# CTranslate2 cannot add sinusoids to a rotary model. Sentences are short, and so is the base.
+_ROTARY: dict[str, Any] = {"rotary_base": 1000.0, "sinusoid_layout": "none"}
+
 
 def new_model(
     recipe: Recipe, tokenizer: Tokenizer, precision: str, classes: dict[str, Any]
@@ -23,6 +26,7 @@ def new_model(
         input_vocab_size=tokenizer.vocab_size,
         target_vocab_size=tokenizer.vocab_size,
         pad_id=tokenizer.pad_id,
+        **(_ROTARY if recipe.rotary else {}),
         dtype=precision,
         **classes,
     )

@@ -75,6 +75,10 @@ class Recipe(_Checked):
     minutes: float | None = _option(10, "Train for this long.", least=_POSITIVE)
     epochs: float | None = _option(100, "Train for this many passes.", least=_POSITIVE)
     steps: int | None = _option(None, "Train for this many updates.", least=1)
+    rotary: bool = _option(True, "Rotary positions in self-attention, in place of the sinusoids.")
+    made_pairs: float = _option(
+        0.2, "Pairs to add for each, to teach spans, single words and typos.", below=1.0000001
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,6 +120,8 @@ _PAPER = Recipe(
     minutes=None,
     epochs=None,
     steps=100_000,
+    rotary=False,
+    made_pairs=0.0,
 )
 
 PRESETS: dict[str, Recipe] = {
@@ -150,7 +156,7 @@ PRESETS: dict[str, Recipe] = {
 BUDGET = ("minutes", "epochs", "steps")
 SHAPE = (
     *("num_layers", "num_decoder_layers", "d_model", "num_heads", "dff"),
-    *("norm_first", "activation", "tie_embeddings", "max_seq_len"),
+    *("norm_first", "activation", "tie_embeddings", "max_seq_len", "rotary"),
 )
 DROPOUT = ("dropout_rate", "attention_dropout_rate")
 CLASSES = ("attention_cls", "feed_forward_cls", "encoder_layer_cls", "decoder_layer_cls")
@@ -178,9 +184,14 @@ def choose_recipe(preset: str, changes: dict[str, Any], start: dict[str, Any] | 
             "weight_decay": 0.0,
             "clip_norm": 1.0,
             "max_seq_len": start["max_seq_len"],
+            "rotary": False,  # it is the model's to say
         }
         values |= {} if budget else {"epochs": 5, "steps": None}
     recipe = dataclasses.replace(PRESETS[preset], **values | changes)
     if recipe.d_model % recipe.num_heads:
         raise InputError(f"--num-heads {recipe.num_heads} must divide --d-model {recipe.d_model}.")
+    if recipe.rotary and recipe.d_model // recipe.num_heads % 2:
+        if "rotary" in changes:
+            raise InputError("--rotary needs an even --d-model / --num-heads.")
+        return dataclasses.replace(recipe, rotary=False)
     return recipe

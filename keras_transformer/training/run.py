@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import errno
-import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,30 +13,24 @@ import numpy as np
 
 from keras_transformer.corpora.pairs import Pairs, as_pairs
 from keras_transformer.corpora.report import corpus_report
-from keras_transformer.corpora.survey import survey
 from keras_transformer.errors import InputError, TrainingError, import_extra
 from keras_transformer.files import PathLike
 from keras_transformer.layers.copying import copy_model
 from keras_transformer.model import Transformer
-from keras_transformer.text.batching import Batch, Buckets
+from keras_transformer.text.batching import Batch
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.encoded_corpus import EncodedCorpus
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import models, presets
+from keras_transformer.training import models, presets, reading
 from keras_transformer.training.budget import Budget
 from keras_transformer.training.callbacks import Steering
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
 from keras_transformer.training.presets import Recipe, RunOptions
-from keras_transformer.training.reporting import Reporter, counted, say
+from keras_transformer.training.reporting import Reporter, say
 from keras_transformer.training.run_folder import RunFolder
 from keras_transformer.training.validation import Validator
-from keras_transformer.training.validation_pairs import first_validation_pairs, within_limit
+from keras_transformer.training.validation_pairs import within_limit
 from keras_transformer.translator import Translator
-
-# What a checkpoint depends on. Any other option may change when a run is resumed.
-_FIXED = (*presets.SHAPE, *presets.DROPOUT, "vocab_size", "optimizer", "batch_tokens")
-_FIXED_OPTIONS = ("seed", "precision", "xla", "keep_best")
 
 
 def train(
@@ -74,6 +67,8 @@ def train(
         import_extra("tensorboard", "tensorboard")
     if init is not None and classes:
         raise InputError("The model of --init has its own classes. Leave the others out.")
+    if classes:  # one that ignored `rotary` would leave the model with no positions at all
+        given.setdefault("rotary", False)
     start = None if init is None else Translator.load(init)
     recipe = presets.choose_recipe(
         preset, given, models.settings_of(start.model) if start else None
@@ -81,7 +76,8 @@ def train(
     if run_options.xla and (devices.replicas > 1 or recipe.accumulation_steps > 1):
         raise InputError("--xla needs one device and --accumulation-steps 1.")
 
-    run = _Run(RunFolder(Path(output)), recipe, run_options, devices, classes, start)
+    request = reading.Request(preset, given, recipe, run_options, classes, start)
+    run = _Run(RunFolder(Path(output)), request, devices)
     training = as_pairs(pairs, "the given pairs")
     validation = None if valid_pairs is None else as_pairs(valid_pairs, "valid_pairs")
     try:
@@ -103,96 +99,41 @@ def train(
 @dataclasses.dataclass
 class _Run:
     folder: RunFolder
-    recipe: Recipe
-    options: RunOptions
+    request: reading.Request
     devices: Devices
-    classes: dict[str, Any]
-    start: Translator | None
 
     def carry_out(self, pairs: Pairs, valid_pairs: Pairs | None) -> None:
-        corpus, validation, identity = self._read(pairs, valid_pairs)
+        material = reading.read(self.request, pairs, valid_pairs, self.folder, self.devices.cores())
+        recipe, preparation, corpus, validation, identity, chosen = material
         with contextlib.closing(corpus):
             if not corpus.kept:
                 raise InputError(f"Nothing to train on: {corpus_report(corpus)}.")
             say(f"{corpus_report(corpus)}.")
-            usable = within_limit(validation, corpus.tokenizer, self.recipe.max_seq_len)
+            if corpus.made:
+                say(f"Made {corpus.made:,} more from them, to teach spans, single words and typos.")
+            usable = within_limit(validation, corpus.tokenizer, recipe.max_seq_len)
             too_long = len(validation) - len(usable)
             origin = "that are held out" if valid_pairs is None else f"of {valid_pairs}"
             ending = f"; {too_long} were too long." if too_long else "."
             say(f"Validating on {len(usable):,} pairs {origin}{ending}")
-            model = self._model(corpus.tokenizer)
+            model = self._model(recipe, corpus.tokenizer)
             if self.devices.is_chief and not self.folder.started:
-                self.folder.begin(identity, corpus.tokenizer)
-            self._fit(model, corpus, usable)
+                self.folder.begin(identity, chosen, corpus.tokenizer, preparation)
+            self._fit(model, material._replace(validation=usable))
 
-    def _read(
-        self, pairs: Pairs, valid_pairs: Pairs | None
-    ) -> tuple[EncodedCorpus, list[Pair], dict[str, Any]]:
-        """Read the corpus twice: to learn the vocabulary from a sample, and to tokenise it."""
-        recipe, seed = self.recipe, self.options.seed
-        validation = None if valid_pairs is None else first_validation_pairs(valid_pairs)
-        found = survey(counted(pairs, "Reading"), seed, hold_out=validation is None)
-        if not found.usable:
-            raise InputError(f"{pairs.name}: no pair has text on both sides.")
-        if not (validation or found.held_out):
-            raise InputError(
-                f"{pairs.name}: too few different pairs to hold some out for validation."
-            )
-        say(f"Training on {pairs}.")
-        identity = self._identity(found.fingerprint, validation)
-        held_out = {source for source, _ in found.held_out}
-        resumes = self.folder.started
-        if resumes:
-            self.folder.check(identity)
-        if self.start is not None:
-            tokenizer = self.start.tokenizer
-        elif resumes:
-            tokenizer = Tokenizer.load(self.folder.training)
-        else:
-            texts = (text for pair in found.sample if pair[0] not in held_out for text in pair)
-            tokenizer = Tokenizer.train(texts, recipe.vocab_size)
-        found.sample.clear()
-        buckets = Buckets(recipe.batch_tokens, recipe.max_seq_len, fixed_shapes=self.options.xla)
-        corpus = EncodedCorpus(
-            counted(pairs, "Tokenising", found.usable),
-            tokenizer,
-            buckets,
-            expected_pairs=found.usable,
-            seed=seed,
-            held_out_sources=held_out,
-        )
-        corpus.read += sum(pairs.dropped.values())
-        corpus.dropped.update(pairs.dropped)
-        return corpus, validation or found.held_out, identity
-
-    def _identity(self, fingerprint: str, validation: list[Pair] | None) -> dict[str, Any]:
-        values = {name: getattr(self.recipe, name) for name in _FIXED}
-        values |= {name: getattr(self.options, name) for name in _FIXED_OPTIONS}
-        values |= {
-            name: getattr(self.classes.get(name), "__name__", None) for name in presets.CLASSES
-        }
-        weights = [] if self.start is None else self.start.model.get_weights()
-        return values | {
-            "training_corpus": fingerprint,
-            "validation_corpus": _digest(
-                text.encode() for pair in validation or () for text in pair
-            ),
-            "init": _digest(weight.tobytes() for weight in weights),
-        }
-
-    def _model(self, tokenizer: Tokenizer) -> Transformer:
-        keras.utils.set_random_seed(self.options.seed)
-        precision = self.options.precision
+    def _model(self, recipe: Recipe, tokenizer: Tokenizer) -> Transformer:
+        keras.utils.set_random_seed(self.request.options.seed)
+        precision = self.request.options.precision
         with self.devices.strategy.scope():
-            if self.start is None:
-                model = models.new_model(self.recipe, tokenizer, precision, self.classes)
+            if self.request.start is None:
+                model = models.new_model(recipe, tokenizer, precision, self.request.classes)
             else:
-                model = models.model_to_fine_tune(self.start.model, self.recipe, precision)
-            models.compile_model(model, self.recipe, self.options)
+                model = models.model_to_fine_tune(self.request.start.model, recipe, precision)
+            models.compile_model(model, recipe, self.request.options)
         return model
 
-    def _fit(self, model: Transformer, corpus: EncodedCorpus, validation: list[Pair]) -> None:
-        steering = self._steering(model, corpus, validation)
+    def _fit(self, model: Transformer, material: reading.Material) -> None:
+        steering, corpus = self._steering(model, material), material.corpus
         state, first_step, pad_id = steering.state, steering.state.step, corpus.tokenizer.pad_id
         over = steering.budget.progress(state) == 1 or steering.out_of_patience
         if over and state.finished:
@@ -204,7 +145,7 @@ class _Run:
         )
         if first_step:
             say(f"Resuming from step {first_step}.")
-        elif self.start is not None:
+        elif self.request.start is not None:
             steering.validate()  # so that a model worse than the starting one is never kept
 
         def batches() -> Iterator[Batch]:
@@ -222,11 +163,13 @@ class _Run:
             if steering.reporter is not None:
                 steering.reporter.close()
 
-    def _steering(
-        self, model: Transformer, corpus: EncodedCorpus, validation: list[Pair]
-    ) -> Steering:
-        folder, options = self.folder, self.options
-        checkpoints = Checkpoints(folder.training, keep=self.recipe.average_last)
+    def _steering(self, model: Transformer, material: reading.Material) -> Steering:
+        folder, options, (recipe, preparation, corpus, validation, *_) = (
+            self.folder,
+            self.request.options,
+            material,
+        )
+        checkpoints = Checkpoints(folder.training, keep=recipe.average_last)
         state = checkpoints.restore(model)
         # Equal greatest and least values mean that all workers agree.
         marks = [state.step, corpus.kept, corpus.steps_per_epoch]
@@ -238,18 +181,13 @@ class _Run:
             )
         validator = reporter = None
         if self.devices.is_chief:
-            metadata = {} if self.start is None else self.start.metadata
-            copy = Translator(copy_model(model, dtype="float32"), corpus.tokenizer, metadata)
+            metadata = {} if self.request.start is None else self.request.start.metadata
+            copy = Translator(
+                copy_model(model, dtype="float32"), corpus.tokenizer, metadata, preparation
+            )
             validator = Validator(copy, validation, folder.path, options.keep_best)
             reporter = Reporter(folder.training, state, corpus.steps_per_epoch, options.tensorboard)
-        budget = Budget(self.recipe, corpus.steps_per_epoch)
+        budget = Budget(recipe, corpus.steps_per_epoch)
         steering = Steering(state, budget, options, self.devices, checkpoints, validator, reporter)
         steering.set_model(model)
         return steering
-
-
-def _digest(parts: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part + b"\n")
-    return digest.hexdigest()

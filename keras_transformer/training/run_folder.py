@@ -11,10 +11,11 @@ import filelock
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import UNFINISHED, replacing_file
+from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.presets import flag
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has no recipe, and prepares no text
 _LOCK = "keras-transformer.lock"
 _DIGESTS = {
     "training_corpus": "the training corpus",
@@ -76,25 +77,44 @@ class RunFolder:
             return not inside or _LOCK in inside
         return not names
 
-    def begin(self, identity: dict[str, Any], tokenizer: Tokenizer) -> None:
-        """Record what makes this run the run it is."""
+    def begin(
+        self,
+        identity: dict[str, Any],
+        chosen: dict[str, Any],
+        tokenizer: Tokenizer,
+        preparation: Preparation,
+    ) -> None:
+        """Record what makes this run the run it is, and what no flag gave of its recipe."""
         tokenizer.save(self.training)
+        preparation.save(self.training)
         with replacing_file(self._record) as path:
-            record = {"keras_transformer_run": FORMAT_VERSION, "identity": identity}
+            record = {
+                "keras_transformer_run": FORMAT_VERSION,
+                "identity": identity,
+                "chosen": chosen,
+            }
             path.write_text(json.dumps(record, indent=2) + "\n")
 
-    def check(self, identity: dict[str, Any]) -> None:
-        """Refuse to resume with anything changed that `begin` recorded."""
+    def chosen(self) -> dict[str, Any] | None:
+        """What `begin` was given, or None for a run of format 1."""
+        return self._read_record().get("chosen")
+
+    def _read_record(self) -> dict[str, Any]:
         record = json.loads(self._record.read_bytes())
         if record["keras_transformer_run"] > FORMAT_VERSION:
             raise InputError(
                 f"A later release started the run in {self.path}. Upgrade to resume it."
             )
+        return record
+
+    def check(self, identity: dict[str, Any]) -> None:
+        """Refuse to resume with anything changed that `begin` recorded."""
+        recorded = {"rotary": False, "made_pairs": 0.0} | self._read_record()["identity"]
         changes = [
             f"{_DIGESTS[name]} has changed"
             if name in _DIGESTS
             else f"{flag(name)} was {old}, not {new}"
-            for name, old in record["identity"].items()
+            for name, old in recorded.items()
             if old != (new := identity.get(name))
         ]
         if changes:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from keras_transformer.training.budget import RunState
 from keras_transformer.training.reporting import say
 from keras_transformer.translator import Translator
 from keras_transformer.translator import folder as model_folder
-from keras_transformer.translator.evaluation import evaluate
+from keras_transformer.translator.evaluation import bleu_tokenizer, evaluate, reference_lengths
 
 _SAMPLES = 3
 
@@ -28,6 +29,10 @@ class Validator:
             folder,
             keep_best,
         )
+        # BLEU needs runs of four words. With shorter targets it would favour a model that babbles.
+        targets = [target for _, target in pairs]
+        short = statistics.median(reference_lengths(targets, bleu_tokenizer(targets))) < 4
+        self.measure = "chrf" if short else "bleu"
 
     def validate(self, weights: list[np.ndarray], state: RunState, title: str) -> dict[str, float]:
         """Score `weights` with greedy search, note the result in `state`, and return it."""
@@ -35,7 +40,7 @@ class Validator:
         translator.model.set_weights(weights)
         sources, targets = zip(*self.pairs, strict=True)
         result = evaluate(translator, sources, targets, beam_size=1)
-        scores = {name: result[name] for name in ("bleu", "accuracy", "perplexity")}
+        scores = {name: result[name] for name in ("bleu", "chrf", "accuracy", "perplexity")}
         scores["loss"] = math.log(scores["perplexity"])
 
         rank = self._rank(scores)
@@ -47,7 +52,7 @@ class Validator:
         best = math.isfinite(scores["loss"]) and (kept is None or rank >= self._rank(kept))
         if best:
             metadata = translator.metadata | {"step": state.step, "validation": scores}
-            model_folder.write(self.folder, translator.model, translator.tokenizer, metadata)
+            model_folder.write(self.folder, translator.parts()._replace(metadata=metadata))
 
         say(
             f"{title}: validation BLEU {scores['bleu']:.1f}, loss {scores['loss']:.3f}, accuracy "
@@ -58,7 +63,8 @@ class Validator:
         return {f"val_{name}": value for name, value in scores.items()}
 
     def _rank(self, scores: dict[str, float]) -> list[float]:
-        return [scores["bleu"], -scores["loss"]] if self.keep_best == "bleu" else [-scores["loss"]]
+        quality = scores.get(self.measure, 0)  # a run of format 1 recorded no chrF
+        return [quality, -scores["loss"]] if self.keep_best == "bleu" else [-scores["loss"]]
 
     def _kept_scores(self) -> dict[str, float] | None:
         manifest = self.folder / model_folder.MANIFEST

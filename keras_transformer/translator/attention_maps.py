@@ -77,9 +77,16 @@ class AttentionMaps:
 
 
 def attention_maps(
-    model: Transformer, tokenizer: Tokenizer, source_ids: list[int], target_ids: list[int]
+    model: Transformer,
+    tokenizer: Tokenizer,
+    source_ids: list[int],
+    target_ids: list[int],
+    spans: dict[str, str],
 ) -> AttentionMaps:
-    """Run `model` on one pair, and collect the weights of every attention layer."""
+    """Run `model` on one pair, and collect the weights of every attention layer.
+
+    `spans` gives the text that each reserved token stands for.
+    """
     decoder_ids = [tokenizer.bos_id, *target_ids[:-1]]
     with record_attention() as records:
         model((np.array([source_ids]), np.array([decoder_ids])))
@@ -93,7 +100,8 @@ def attention_maps(
         for name in KINDS
     }
     source, target, read = (
-        _labels(tokenizer, ids) for ids in (source_ids, target_ids, decoder_ids)
+        [spans.get(label, label)[:24] for label in _labels(tokenizer, ids)]
+        for ids in (source_ids, target_ids, decoder_ids)
     )
     return AttentionMaps(source, target, read, tokenizer.decode([target_ids])[0], **weights)
 

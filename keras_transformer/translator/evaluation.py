@@ -2,12 +2,13 @@
 
 import math
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import sacrebleu
 
-from keras_transformer.errors import InputError
+from keras_transformer.errors import InputError, SeveralSentencesWarning
 from keras_transformer.translator.translator import Translator
 
 
@@ -27,7 +28,7 @@ def evaluate(
         sources: The sentences to translate.
         targets: A reference translation of each.
         tokenize: sacreBLEU's tokeniser. By default "zh" for Chinese references, "char" for
-            Japanese ones and "13a" otherwise.
+            Japanese, Thai, Lao, Khmer and Burmese ones, and "13a" otherwise.
         lowercase: Ignore case in BLEU.
         **options: Those of `Translator.translate`.
 
@@ -38,9 +39,13 @@ def evaluate(
     if not len(sources):
         raise InputError("There are no sentences to evaluate on.")
     log_probability, correct, tokens = map(sum, translator.teacher_forced(sources, targets))
-    translations, references = translator.translate(sources, **options), [list(targets)]
+    with warnings.catch_warnings(action="ignore", category=SeveralSentencesWarning):
+        translations, references = translator.translate(sources, **options), [list(targets)]
     tokenize = tokenize or bleu_tokenizer(targets)
-    bleu, chrf = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize), sacrebleu.CHRF()
+    # BLEU is 0 without a run of four words, even for the references themselves.
+    no_runs = max(reference_lengths(targets, tokenize)) < 4
+    bleu = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize, effective_order=no_runs)
+    chrf = sacrebleu.CHRF()
     score = bleu.corpus_score(translations, references)
     return {
         "bleu": score.score,
@@ -55,11 +60,19 @@ def evaluate(
     }
 
 
+def reference_lengths(references: Sequence[str], tokenize: str) -> list[int]:
+    """The number of words that BLEU finds in each."""
+    tokenizer = sacrebleu.BLEU(tokenize=tokenize).tokenizer
+    return [len(tokenizer(text).split()) for text in references]
+
+
 def bleu_tokenizer(references: Sequence[str]) -> str:
     """The sacreBLEU tokeniser for these references. Its default needs spaces between words."""
     text = "".join(references[:1000])
     letters = sum(map(str.isalpha, text))
     han, kana = (len(re.findall(script, text)) for script in ("[\u4e00-\u9fff]", "[\u3040-\u30ff]"))
+    if 4 * len(re.findall("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff]", text)) > letters:
+        return "char"  # Thai, Lao, Burmese or Khmer
     if 4 * (han + kana) <= letters:
         return "13a"
     return "char" if 5 * kana > han else "zh"

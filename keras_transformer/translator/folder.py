@@ -1,9 +1,10 @@
 """The folder in which a translator is stored.
 
-Format 1:
+Format 2:
     translator.json   the format version, the kind of tokenizer, and metadata
     model.keras       the model, without an optimiser
     vocabulary.spm    or, for a Marian model, source.spm, target.spm and vocab.json
+    preparation.json  what is done to text. Format 1 lacks it, and it follows from the vocabulary
 """
 
 import json
@@ -15,20 +16,23 @@ import keras
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike, replacing_file
+from keras_transformer.interop.export_folder import Parts
 from keras_transformer.layers.copying import copy_model
-from keras_transformer.model import Transformer
 from keras_transformer.text.marian_tokenizer import MarianTokenizer
+from keras_transformer.text.preparation import FILE, Preparation
 from keras_transformer.text.tokenizer import Tokenizer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "translator.json"
 _TOKENIZERS = {cls.kind: cls for cls in (Tokenizer, MarianTokenizer)}
 
 
-def write(folder: Path, model: Transformer, tokenizer: Tokenizer, metadata: dict[str, Any]) -> None:
+def write(folder: Path, parts: Parts) -> None:
     """Write or update `folder`. If that is interrupted, an earlier model there stays whole."""
+    model, tokenizer, metadata, preparation = parts
     if not (folder / MANIFEST).exists():
         tokenizer.save(folder)
+    preparation.save(folder)
     with replacing_file(folder / "model.keras") as path:
         (copy_model(model) if model.compiled else model).save(path)
     manifest = {"format_version": FORMAT_VERSION, "tokenizer": tokenizer.kind, "metadata": metadata}
@@ -36,10 +40,8 @@ def write(folder: Path, model: Transformer, tokenizer: Tokenizer, metadata: dict
         path.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
-def read(
-    folder: PathLike, custom_objects: dict[str, Any] | None = None
-) -> tuple[Transformer, Tokenizer, dict[str, Any]]:
-    """Return the model, the tokenizer and the metadata."""
+def read(folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Parts:
+    """Open `folder`, of any format so far."""
     folder = Path(folder)
     if not (folder / MANIFEST).is_file():
         cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
@@ -57,7 +59,12 @@ def read(
         tokenizer = _TOKENIZERS[manifest["tokenizer"]].load(folder)
         zipfile.ZipFile(folder / "model.keras").close()  # Keras reports a damaged file as missing
         model = keras.saving.load_model(folder / "model.keras", custom_objects, compile=False)
-        return model, tokenizer, manifest["metadata"]
+        if manifest["format_version"] == 1:
+            preparation = Preparation.for_vocabulary(tokenizer.vocabulary)
+        else:
+            (folder / FILE).stat()  # in this format it cannot be absent
+            preparation = Preparation.load(folder)
+        return Parts(model, tokenizer, manifest["metadata"], preparation)
     except (OSError, ValueError, TypeError, KeyError, RuntimeError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot load the model in {folder}: {_first_cause(error)}") from error
 

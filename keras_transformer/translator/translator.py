@@ -1,14 +1,15 @@
 """`Translator`: a tokenizer, a model and a search, from text to text."""
 
-import re
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
+from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.decoding.options import DecodingOptions
-from keras_transformer.errors import InputError, TooLongError
+from keras_transformer.errors import InputError, SeveralSentencesWarning, TooLongError
 from keras_transformer.files import PathLike, new_folder
 from keras_transformer.generation import graphs
 from keras_transformer.interop.export import export
@@ -16,21 +17,20 @@ from keras_transformer.interop.export_folder import Parts
 from keras_transformer.interop.marian import load_marian
 from keras_transformer.model import Transformer
 from keras_transformer.text.batching import Sequences
-from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS, clean
-from keras_transformer.text.marian_tokenizer import LANGUAGE_TOKEN
-from keras_transformer.text.sentences import join_sentences, split_sentences
+from keras_transformer.text.cleaning import clean, normalize
+from keras_transformer.text.preparation import Preparation
+from keras_transformer.text.strings import PYTHON
 from keras_transformer.text.tokenizer import Tokenizer, require_list
 from keras_transformer.translator import engine
 from keras_transformer.translator import folder as model_folder
 from keras_transformer.translator.attention_maps import AttentionMaps, attention_maps
 from keras_transformer.translator.engine import TeacherForced
-
-
-class Hypothesis(NamedTuple):
-    """A translation and its score: its log-probability, with the length penalty."""
-
-    text: str
-    score: float
+from keras_transformer.translator.texts import (
+    Hypothesis,
+    TextHandling,
+    check_texts,
+    loses_sentences,
+)
 
 
 class Translator:
@@ -40,10 +40,16 @@ class Translator:
         model: The Keras model.
         tokenizer: The tokenizer.
         metadata: JSON values that are saved with the model, such as its origin and licence.
+        preparation: What is done to text before the model and undone after. By default it follows
+            from the vocabulary.
     """
 
     def __init__(
-        self, model: Transformer, tokenizer: Tokenizer, metadata: dict[str, Any] | None = None
+        self,
+        model: Transformer,
+        tokenizer: Tokenizer,
+        metadata: dict[str, Any] | None = None,
+        preparation: Preparation | None = None,
     ) -> None:
         sizes = model.encoder.embedding.vocab_size, model.output_projection.vocab_size
         if {*sizes} != {tokenizer.vocab_size} or model.pad_id != tokenizer.pad_id:
@@ -53,6 +59,8 @@ class Translator:
             )
         graphs.build(model)
         self.model, self.tokenizer, self.metadata = model, tokenizer, metadata or {}
+        self.preparation = preparation or Preparation.for_vocabulary(tokenizer.vocabulary)
+        self._has_warned = False
 
     @classmethod
     def load(cls, folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Self:
@@ -67,15 +75,21 @@ class Translator:
     def save(self, folder: PathLike) -> None:
         """Write a model folder. `folder` must be absent or empty."""
         with new_folder(folder) as temporary:
-            model_folder.write(temporary, self.model, self.tokenizer, self.metadata)
+            model_folder.write(temporary, self.parts())
+
+    def parts(self) -> Parts:
+        """All that a model folder or an export is made from."""
+        return Parts(self.model, self.tokenizer, self.metadata, self.preparation)
 
     def export(self, folder: PathLike, format: str = "savedmodel", **options: Any) -> None:
         """Write the translator for another runtime: "savedmodel", "ctranslate2" or "litert".
 
-        A SavedModel takes decoding options, `version` and `ids_only`. The others take `quantize`,
-        and LiteRT also `max_source_length` and `max_length`.
+        All take `glossary`, `protect` and `prepare`, as `translate` does. A SavedModel also takes
+        decoding options, `version` and `ids_only`. The others take `quantize`, and LiteRT also
+        `max_source_length` and `max_length`.
         """
-        export(Parts(self.model, self.tokenizer, self.metadata), folder, format, **options)
+        parts = self.parts()._replace(preparation=self._take_preparation(options))
+        export(parts, folder, format, **options)
 
     def translate(
         self,
@@ -86,6 +100,10 @@ class Translator:
         split_sentences: bool = False,
         language: str = "en",
         first_row: int = 0,
+        glossary: Mapping[str, str] | PathLike | None = None,
+        protect: Sequence[str] = (),
+        prepare: bool | None = None,
+        too_long: str = "stop",
         **options: Any,
     ) -> list[str]:
         """Translate each text, in the order given. A blank text gives an empty string.
@@ -98,24 +116,25 @@ class Translator:
             language: The source language's code, for the sentence splitter's abbreviations.
             first_row: The place of `texts[0]` in a longer stream. With a seed, a sentence's sample
                 depends on its place, so a stream gives the same text however it is cut up.
+            glossary: Terms and the translations that they must get, or a file of two columns.
+            protect: Further patterns, in RE2's syntax, of spans that must come out unchanged.
+            prepare: False gives the model each text as it is, and returns what it writes.
+            too_long: What to do with a sentence of more tokens than the model has positions:
+                "stop", "split" it into pieces, or "copy" it untranslated. The last two warn.
             **options: The fields of `DecodingOptions`.
 
         Raises:
-            TooLongError: A sentence has more tokens than the model has positions.
+            TooLongError: There is such a sentence, and `too_long` is "stop".
         """
         chosen = DecodingOptions.for_translation(beam_size=beam_size, **options)
         if chosen.n_best != 1:
             raise InputError(
                 "`translate` gives one text for each sentence. Use `translate_n_best`."
             )
-        _check_texts(texts)
-        if not split_sentences:
-            rows = range(first_row, first_row + len(texts))
-            found = self._search(texts, rows, prefixes, chosen, with_scores=False)
-            return [hypotheses[0].text for hypotheses in found]
-        if prefixes is not None:
-            raise InputError("A prefix cannot be combined with sentence splitting.")
-        return self._translate_paragraphs(texts, language, first_row, chosen)
+        preparation = self.preparation.with_options(read_glossary(glossary), protect, prepare)
+        handling = self._handling(preparation, split_sentences, language, too_long)
+        found = self._translate(texts, prefixes, first_row, handling, chosen, with_scores=False)
+        return [hypotheses[0].text for hypotheses in found]
 
     def translate_n_best(
         self,
@@ -127,10 +146,31 @@ class Translator:
         **options: Any,
     ) -> list[list[Hypothesis]]:
         """Like `translate`, with up to `n_best` scored translations of each text, best first."""
+        language, too_long = options.pop("language", "en"), options.pop("too_long", "stop")
+        handling = self._handling(self._take_preparation(options), False, language, too_long)
         chosen = DecodingOptions.for_translation(n_best=n_best, **options)
-        _check_texts(texts)
-        rows = range(first_row, first_row + len(texts))
-        return self._search(texts, rows, prefixes, chosen, with_scores=True)
+        return self._translate(texts, prefixes, first_row, handling, chosen, with_scores=True)
+
+    def too_long(
+        self,
+        texts: Sequence[str],
+        *,
+        split_sentences: bool = False,
+        language: str = "en",
+        **options: Any,
+    ) -> list[int]:
+        """The indices of the texts at which `translate`, with the same options, would stop."""
+
+        def measure(sources: list[str], *_: Any) -> list[list[Hypothesis]]:
+            self._encode(sources)
+            return [[] for _ in sources]
+
+        handling = self._handling(self._take_preparation(options), split_sentences, language)
+        try:
+            handling.translate(texts, None, 0, measure)
+        except TooLongError as error:
+            return [error.index, *error.others]
+        return []
 
     def make_shortlist(self, targets: Iterable[str]) -> frozenset[int]:
         """The tokens that occur in `targets`, sentences of the target language, as a `shortlist`.
@@ -142,7 +182,7 @@ class Translator:
         tokens: set[int] = set()
         stream, done = iter(targets), 0
         while chunk := list(islice(stream, 4096)):
-            _check_texts(chunk, first_number=done + 1)
+            check_texts(chunk, first_number=done + 1)
             done += len(chunk)
             tokens.update(*self.tokenizer.encode([clean(text) for text in chunk], target=True))
         return frozenset(tokens - {self.tokenizer.eos_id, self.tokenizer.unk_id})
@@ -153,85 +193,97 @@ class Translator:
 
     def teacher_forced(self, sources: Sequence[str], targets: Sequence[str]) -> TeacherForced:
         """How well the model predicts each target when it is fed the true previous tokens."""
-        _check_texts(sources)
-        _check_texts(targets)
-        source_ids, target_ids = self._encode(sources), self._encode(targets, target=True)
+        check_texts(sources)
+        check_texts(targets)
+        source_ids, target_ids = (
+            self._encode(self._normalized(sources)),
+            self._encode(targets, target=True),
+        )
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources but {len(targets)} targets.")
         return engine.teacher_forced(self.model, self.tokenizer, source_ids, target_ids)
 
     def attention(self, text: str, target: str | None = None, **options: Any) -> AttentionMaps:
         """The attention weights of `text` and `target`, which is its translation by default."""
-        _check_texts([text] if target is None else [text, target])
+        check_texts([text] if target is None else [text, target])
         if not clean(text):
             raise InputError("There is no text to show the attention of.")
-        source = self._encode([text])
+        preparation = self._take_preparation(options)
+        [prepared], [record] = preparation.prepare_all([text])
+        if target is not None or not prepared:  # a given target has the spans, and not their tokens
+            [prepared], record = self._normalized([text]), None
+        source = self._encode([prepared])
         if target is None:
             chosen = DecodingOptions.for_translation(**options)
             found = engine.search(self.model, self.tokenizer, {"source": source}, [0], chosen, True)
             target_ids = found[0][0][0]
         else:
             target_ids = self._encode([target], target=True).ids.tolist()
-        return attention_maps(self.model, self.tokenizer, source.ids.tolist(), target_ids)
+        spans = dict(zip(record.spans.tokens, record.spans.texts, strict=True)) if record else {}
+        maps = attention_maps(self.model, self.tokenizer, source.ids.tolist(), target_ids, spans)
+        maps.translation = preparation.finish(maps.translation, record)
+        return maps
+
+    def _take_preparation(self, options: dict[str, Any]) -> Preparation:
+        glossary = read_glossary(options.pop("glossary", None))
+        protect, prepare = options.pop("protect", ()), options.pop("prepare", None)
+        return self.preparation.with_options(glossary, protect, prepare)
+
+    def _handling(self, preparation: Preparation, *options: Any) -> TextHandling:
+        def count_tokens(text: str) -> int:
+            return len(self.tokenizer.encode([text])[0])
+
+        return TextHandling(preparation, count_tokens, self.model.max_seq_len, *options)
+
+    def _normalized(self, texts: Sequence[str]) -> list[str]:
+        rules = self.preparation
+        return [normalize(PYTHON, text, rules.nfc) if rules.enabled else text for text in texts]
 
     def _encode(self, texts: Sequence[str], target: bool = False) -> Sequences:
         ids = Sequences.of(self.tokenizer.encode([clean(text) for text in texts], target=target))
-        for index in np.flatnonzero(ids.lengths > self.model.max_seq_len):
+        limit = self.model.max_seq_len
+        if long := np.flatnonzero(ids.lengths > limit).tolist():
             side = "target" if target else "source"
-            raise TooLongError(int(index), int(ids.lengths[index]), self.model.max_seq_len, side)
+            raise TooLongError(long[0], int(ids.lengths[long[0]]), limit, side, long[1:])
         return ids
 
-    def _encode_prefixes(self, prefixes: Sequence[str], count: int, limit: int) -> Sequences:
-        require_list(prefixes)
-        if len(prefixes) != count:
-            raise InputError(f"There are {count} texts but {len(prefixes)} prefixes.")
+    def _encode_prefixes(self, prefixes: Sequence[str], limit: int) -> Sequences:
         rows = self.tokenizer.encode([clean(prefix) for prefix in prefixes], target=True)
         ids = Sequences.of([row[:-1] for row in rows])
         if (longest := ids.lengths.max(initial=0)) > limit:
             raise InputError(f"A prefix has {longest} tokens, but the output at most {limit}.")
         return ids
 
-    def _search(
+    def _translate(
         self,
         texts: Sequence[str],
-        rows: Sequence[int],
         prefixes: Sequence[str] | None,
+        first_row: int,
+        handling: TextHandling,
         options: DecodingOptions,
         with_scores: bool,
     ) -> list[list[Hypothesis]]:
-        sequences = {"source": self._encode(texts)}
-        if prefixes is not None:
-            limit = options.output_limit(self.model.max_seq_len)
-            sequences["prefix"] = self._encode_prefixes(prefixes, len(texts), limit)
-        found = engine.search(self.model, self.tokenizer, sequences, rows, options, with_scores)
-        decoded = iter(self.tokenizer.decode(ids for row in found for ids, _ in row))
-        return [[Hypothesis(clean(next(decoded)), score) for _, score in row] for row in found]
+        def search(
+            sources: list[str], rows: list[int], starts: list[str] | None
+        ) -> list[list[Hypothesis]]:
+            sequences = {"source": self._encode(sources)}
+            if starts is not None:
+                limit = options.output_limit(self.model.max_seq_len)
+                sequences["prefix"] = self._encode_prefixes(starts, limit)
+            found = engine.search(self.model, self.tokenizer, sequences, rows, options, with_scores)
+            decoded = iter(self.tokenizer.decode(ids for row in found for ids, _ in row))
+            return [[Hypothesis(next(decoded), score) for _, score in row] for row in found]
 
-    def _translate_paragraphs(
-        self, texts: Sequence[str], language: str, first_row: int, options: DecodingOptions
-    ) -> list[str]:
-        paragraphs = []
-        for text in map(clean, texts):  # each sentence needs the paragraph's >>deu<<, if it has one
-            token = "".join(re.findall(LANGUAGE_TOKEN, text))
-            sentences = split_sentences(text.removeprefix(token), language)
-            paragraphs.append([f"{token} {sentence}" for sentence in sentences])
-        places = [(i, j) for i, sentences in enumerate(paragraphs) for j in range(len(sentences))]
-        rows = [first_row + i + j * 1_000_003 for i, j in places]
-        try:
-            found = self._search([paragraphs[i][j] for i, j in places], rows, None, options, False)
-        except TooLongError as error:
-            raise TooLongError(places[error.index][0], error.length, error.limit) from None
-        for (i, j), hypotheses in zip(places, found, strict=True):
-            paragraphs[i][j] = hypotheses[0].text
-        return [join_sentences(sentences) for sentences in paragraphs]
-
-
-def _check_texts(texts: Sequence[str], first_number: int = 1) -> None:
-    require_list(texts)
-    for number, text in enumerate(texts, start=first_number):
-        if not isinstance(text, str):
-            raise TypeError(f"Text {number} is not a string but {type(text).__name__}.")
-        if len(text) > MAX_LINE_CHARACTERS:  # even counting its tokens would take long
-            raise InputError(
-                f"Line {number} is over the limit of {MAX_LINE_CHARACTERS:,} characters."
-            )
+        found = handling.translate(texts, prefixes, first_row, search)
+        for row, (text, [best, *_]) in enumerate(zip(texts, found, strict=True), start=first_row):
+            if self._has_warned or handling.split_sentences:
+                break
+            if best.text != text and loses_sentences(text, best.text, handling.language):
+                self._has_warned = True
+                warnings.warn(
+                    f"Line {row + 1} has several sentences, and a model may leave some out. Give "
+                    "--split-sentences (split_sentences=True) to translate them one by one.",
+                    SeveralSentencesWarning,
+                    stacklevel=3,
+                )
+        return found

@@ -1,0 +1,22 @@
+"""Rotary positions (Su et al., 2021): queries and keys turn further the later they stand.
+
+Each pair of features is a point in a plane. Turning a query by its position and a key by its own
+leaves, in their product, only the angle between them: the score depends on their distance.
+"""
+
+import numpy as np
+from keras import ops
+
+from keras_transformer.layers.types import Tensor
+
+
+def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
+    """Turn features i and i + depth/2 of `x`, `[..., T, depth]`, by `position / base^(2i/depth)`."""
+    depth = x.shape[-1]
+    frequencies = np.tile(base ** (-np.arange(0, depth, 2) / depth), 2).astype("float32")
+    angles = ops.cast(positions, "float32")[:, None] * frequencies  # [T, depth]
+    cos, sin = (ops.cast(f(angles), x.dtype) for f in (ops.cos, ops.sin))
+    # (a, b) -> (-b, a). One small product is quicker than slicing and joining the halves.
+    quarter_turn = np.eye(depth, k=depth // 2) - np.eye(depth, k=-depth // 2)
+    turned = ops.matmul(ops.reshape(x, (-1, depth)), ops.cast(quarter_turn, x.dtype))
+    return x * cos + ops.reshape(turned, ops.shape(x)) * sin

@@ -1,0 +1,60 @@
+"""Readying a new model for real input: its rules for text, and its corpus as it will see text."""
+
+import collections
+import re
+from collections.abc import Sequence
+
+from keras_transformer.text import patterns, spelling
+from keras_transformer.text.cleaning import Pair, normalize
+from keras_transformer.text.preparation import Preparation
+from keras_transformer.text.reserved import FAMILIES, seat_marks
+from keras_transformer.text.spans import families_of
+from keras_transformer.text.strings import PYTHON
+
+_ENOUGH_NUMBERS = 1000  # the pairs with numbers that it takes to learn to copy short ones
+_NEVER = 99  # digits
+
+
+def preparation_for(sample: Sequence[Pair], reserved_tokens: bool) -> Preparation:
+    """The rules that suit a corpus, judged by a `sample` of it."""
+    sources = [normalize(PYTHON, source) for source, _ in sample]
+    capital, lower = (sum(f(text[:1]) for text in sources) for f in (str.isupper, str.islower))
+    # A corpus may be about the very things that the rules would leave alone.
+    spelled_out = sum(a != b and not any(map(str.isalpha, a)) for a, b in sample)
+    return Preparation(
+        case=5 * sum(map(str.isupper, sources)) < len(sources),
+        initial_capital=capital > lower,
+        words=tuple(spelling.words_of_corpus(sources)),
+        from_corpus=True,
+        copy_letterless=20 * spelled_out < len(sample),
+        number_digits=_number_digits(sample, reserved_tokens),
+        reserved_tokens=reserved_tokens,
+    )
+
+
+def _number_digits(sample: Sequence[Pair], reserved_tokens: bool) -> int:
+    numbered = [target for source, target in sample if re.search(r"\d{3}", source)]
+    without_digits = sum(not re.search(r"\d", target) for target in numbered)
+    if 2 * without_digits > len(numbered) > len(sample) / 20:
+        return _NEVER
+    return 3 if reserved_tokens and len(numbered) < _ENOUGH_NUMBERS else 5
+
+
+def as_seen(pair: Pair, preparation: Preparation) -> Pair:
+    """`pair` with its source normalised, and with tokens for spans that both sides agree on."""
+    source, target = pair
+    odd = f"{patterns.ODD_SPACE}|{patterns.INVISIBLE}|  "
+    if PYTHON.has(source, odd) or (preparation.nfc and PYTHON.nfc(source) != source):
+        source = normalize(PYTHON, source, preparation.nfc).strip()
+    if not (preparation.reserved_tokens and PYTHON.has(source, preparation.span_pattern)):
+        return source, target
+    ours, theirs = (PYTHON.split(text, preparation.span_pattern) for text in (source, target))
+    if sorted(ours[1::2]) != sorted(theirs[1::2]):
+        return source, target
+    unused = [iter(family.tokens) for family in FAMILIES]
+    tokens = collections.defaultdict(list)  # for each span, those of its occurrences
+    for place, family in enumerate(families_of(PYTHON, ours[1::2])):
+        span, ours[2 * place + 1] = ours[2 * place + 1], next(unused[family], "")
+        tokens[span].append(ours[2 * place + 1])
+    theirs[1::2] = [tokens[span].pop(0) for span in theirs[1::2]]
+    return seat_marks(PYTHON, "".join(ours)), seat_marks(PYTHON, "".join(theirs))

@@ -1,0 +1,240 @@
+"""The rules for text, around a stand-in for the model. A graph must give what Python does."""
+
+import re
+
+import pytest
+import tensorflow as tf
+from helpers import python
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import keras_transformer as kt
+from keras_transformer.corpora.glossary import read_glossary
+from keras_transformer.text.graph_preparation import GraphPreparation
+from keras_transformer.text.reserved import TOKENS
+from keras_transformer.training.real_input import as_seen, preparation_for
+
+CORPUS = [("A dog and Tom saw the small dog on a beach in the Café.", "x")] * 3
+RULES = preparation_for(CORPUS, reserved_tokens=True)
+NO_TOKENS = kt.Preparation()
+SPANS = [
+    *("https://example.org/a_(b)?c=1&d=%20#e", "www.example.com/Café", "example.co.za/x"),
+    *("o'neil+x@mail.example.org", "%d", "%1$s", "%(count)03d", "%.2f", "{name}", "{0:>4}"),
+    *("{{ name }}", "${HOME}", "`a  b`", "<code>x <= 1</code>", "<br/>", '<a href="x>y">'),
+    *("👍", "👩🏽‍🚀", "🇩🇪", "1️⃣", "❤️", "4,300,117", "12\u202f500", "90210345", "\ufdd3"),
+]
+WORDS = ["dog", "Tom", "THE", "Small", "Straße", "e\u0301", "so\xadft", "狗", "smlal", "7", "ΟΔΟΣ"]
+GAPS = [" ", " ", " ", "", ", ", ". ", "  ", "\xa0", "\n", "\t", " (", ") ", "。"]
+TEXTS = st.lists(
+    st.tuples(st.sampled_from([*WORDS * 3, *SPANS, "<b>", "</b>"]), st.sampled_from(GAPS)),
+    max_size=8,
+).map(lambda parts: "".join(word + gap for word, gap in parts))
+OUTPUTS = st.lists(st.sampled_from([*TOKENS[:3], *TOKENS[12:14], *TOKENS[18:22], *"a b. 犬"])).map(
+    "".join
+)
+
+
+def source(text, rules=RULES):
+    return rules.prepare_all([text])[0][0]
+
+
+def echo(text, rules=RULES):
+    return rules.translate([text], lambda texts: texts)[0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Tom saw the small dog in the Cafe\u0301.",
+        "Tom saw the sm\xadall d\u200bog in the Café.",
+        "\ufeffTom\xa0saw  the\u2009small\tdog in\nthe Café.",
+        "TOM SAW THE SMALL DOG IN THE CAFÉ.",
+        "Tom Saw The Small Dog In The Café.",
+        "Tom Saw the Small Dog in the Café.",
+        "Tom saw the smlal dog in the Café.",
+    ],
+)
+def test_the_model_reads_the_plain_sentence(text):
+    assert source(text) == "Tom saw the small dog in the Café."
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "می\u200cخواهم क्\u200dष",
+        "Tom met Kowalski",
+        "Tom Kowalski",
+        "DNA 检测",
+        "50% off, a < b > c",
+        "I",
+    ],
+)
+def test_what_is_right_stays(text):
+    assert source(text) == text
+
+
+def test_capitals_and_the_outer_space_come_back():
+    texts = ["    A DOG AT www.example.com/Ab\r\n", "\ta dog ", " \t", ""]
+    found = RULES.translate(texts, lambda _: [f"Ein großer Hund bei {TOKENS[0]}", "ein Hund"])
+    assert found == ["    EIN GROSSER HUND BEI www.example.com/Ab\r\n", "\tein Hund ", "", ""]
+
+
+@pytest.mark.parametrize(
+    "text", ["7", "...", "👍", " 3  +  4 ", "<b>%d</b>", "https://example.org"]
+)
+@pytest.mark.parametrize("rules", [RULES, NO_TOKENS])
+def test_a_line_without_letters_never_reaches_the_model(text, rules):
+    assert rules.translate([text], pytest.fail) == [text]
+
+
+@pytest.mark.parametrize("span", SPANS)
+def test_a_span_is_one_token_and_comes_back_byte_for_byte(span):
+    text = f"Tom saw {span} today, and ({span})."
+    assert re.sub(f" ?[{TOKENS}] ?", "_", source(text)) == "Tom saw_today, and (_)."
+    assert source(text, NO_TOKENS) == "Tom saw today, and ()."
+    assert echo(text).count(span) == echo(text, NO_TOKENS).count(span) == 2
+
+
+@pytest.mark.parametrize("rules", [RULES, NO_TOKENS])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A man reads %d books to %s.",
+        "<p>A <b><i>small</i> dog</b> runs.</p>",
+        "See https://example.org/a, or write to tom@example.org. 👍",
+        "%s saw a dog 🐶 run",
+        "请看{name}的狗。",
+    ],
+)
+def test_an_echo_puts_each_span_where_it_was(text, rules):
+    assert echo(text, rules) == text
+
+
+@settings(max_examples=150)
+@given(st.lists(st.sampled_from(["%s", "%d", "<b>", "</b>", "{a}", "{b}"]), max_size=30), OUTPUTS)
+def test_whatever_a_model_writes_each_span_comes_once_and_in_order(spans, output):
+    for rules in (RULES, NO_TOKENS):
+        [found] = rules.translate([" dog ".join(["A", *spans, "ran"])], lambda _: [output])
+        for kind in ("%.", "</?b>"):
+            assert re.findall(kind, found) == re.findall(kind, "".join(spans))
+        assert sorted(re.findall("{.}", found)) == sorted(x for x in spans if "{" in x)
+        assert not re.search("[\ufdd0-\ufdef]", found)
+
+
+def test_a_glossary_takes_whole_words_and_the_longest_first():
+    terms = {"dog": "1", "hot dog": "2", "a hot": "3", "hot dog stand": "4", "C++": "5"}
+    terms |= {"Apple": "6", "собака": "7", "学校": "8", "la la": "9", "café": "<x>", "कम": "0"}
+    rules = RULES.with_options(terms)
+    for text, expected in {
+        "the dog, dogs, hotdog and dog_house": "the 1, dogs, hotdog and dog_house",
+        "see a hot dog stand": "see a 4",
+        "Hot  do\xadg or DOG here": "2 or 1 here",
+        "we use C++, an Apple and an apple": "we use 5, an 6 and an apple",
+        "Собака и собакам": "7 и собакам",
+        "我去学校了": "我去8了",
+        "sing la la la": "sing 9 la",
+        "the cafe\u0301 at www.dog.com": "the <x> at www.dog.com",
+        "कम कमी": "0 कमी",
+        "dog": "1",
+    }.items():
+        assert echo(text, rules) == expected
+
+
+def test_the_users_own_patterns():
+    rules = RULES.with_options(protect=[r"(SKU|ID)-\d+", re.compile(":smile:", re.IGNORECASE)])
+    assert source("Order SKU-12 now :Smile:", rules) == f"Order {TOKENS[0]} now {TOKENS[1]}"
+    for pattern, cause in [("(?<=a)b", "RE2"), ("x*", "empty"), ("(", "missing")]:
+        with pytest.raises(kt.InputError, match=cause):
+            RULES.with_options(protect=[pattern])
+
+
+def test_it_can_be_switched_off():
+    off = RULES.with_options(prepare=False)
+    assert off.translate([" A  DOG %s\n", "7"], lambda x: [f"[{t}]" for t in x]) == [
+        "[A  DOG %s]",
+        "[7]",
+    ]
+    with pytest.raises(kt.InputError, match="off"):
+        off.with_options({"a": "b"})
+
+
+@pytest.fixture(scope="module", params=["tokens", "no tokens", "glossary"])
+def in_graph(request):
+    rules = {
+        "tokens": RULES,
+        "no tokens": kt.Preparation(language_tokens=True),
+        "glossary": RULES.with_options({"dog": "Köter", "small dog": "X", "狗": "y"}, [r"T\w+"]),
+    }[request.param]
+    module, strings = GraphPreparation(rules), tf.TensorSpec([None], tf.string)
+
+    @tf.function(input_signature=[strings, strings], autograph=False)
+    def both(texts, outputs):
+        sources, plain = module.prepare(texts)
+        return sources, module.restore(outputs, texts, plain)
+
+    return rules, both
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(TEXTS | TEXTS.map(">>deu<< ".__add__), OUTPUTS), min_size=1, max_size=6))
+def test_the_graph_gives_the_same_text(in_graph, cases):
+    rules, both = in_graph
+    sources, records = rules.prepare_all([text for text, _ in cases])
+    # A search writes no token for a plain text.
+    outputs = [y if r else "ok" for (_, y), r in zip(cases, records, strict=True)]
+    found = [[x.decode() for x in part.numpy()] for part in both([x for x, _ in cases], outputs)]
+    assert found == [sources, list(map(rules.finish, outputs, records))]
+
+
+def test_the_rules_follow_the_corpus_or_the_vocabulary():
+    assert not preparation_for([("A DOG", "x")], True).case
+    spelled = preparation_for([("12345", "twelve thousand")], True)
+    assert source("54321", spelled) == "54321"
+    assert source("A DOG RUNS", preparation_for([("a dog", "x")], True)) == "a dog runs"
+    known = kt.Preparation.for_vocabulary(["▁dog", "▁Dog", "▁Paris"])
+    assert source("The Dog Visits Paris", known) == "The dog visits Paris"
+    assert not kt.Preparation.for_vocabulary(["e\u0301", "a\u0301", "▁e\u0301t"]).nfc
+
+
+def test_training_sees_the_tokens_that_translation_will():
+    pair = "Send  <b>%s</b> to a@b.org or c@d.org", "c@d.org oder a@b.org: <b>%s</b> senden"
+    seen = as_seen(pair, RULES)
+    assert seen[0] == source(pair[0])
+    assert RULES.translate(pair[:1], lambda _: seen[1:]) == [pair[1]]
+    assert as_seen(("It is 10,000 m", "Es sind 10.000 m"), RULES)[1] == "Es sind 10.000 m"
+
+
+def test_it_is_saved_whole_and_needs_no_tensorflow(tmp_path):
+    rules = RULES.with_options({"dog": "Köter"}, ["x+"])
+    rules.save(tmp_path)
+    assert kt.Preparation.load(tmp_path) == rules
+    script = """
+import sys
+from keras_transformer import Preparation
+print(ascii(Preparation.load(sys.argv[1]).translate(["A dog"], lambda texts: texts)))
+assert not {"tensorflow", "keras"} & set(sys.modules)
+"""
+    assert python("-c", script, tmp_path).strip() == ascii(["A Köter"])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "dog\tKöter\nhot dog\tWürstchen, warm\n",
+        "\ufeffsource\ttarget\r\ndog \tKöter\tnoun\r\n\r\nhot dog\tWürstchen, warm\t\r\n",
+        'dog,Köter\nhot dog,"Würstchen, warm"\ndog,Köter',
+    ],
+)
+def test_a_glossary_file(content, tmp_path):
+    (tmp_path / "terms").write_bytes(content.encode())
+    assert read_glossary(tmp_path / "terms") == {"dog": "Köter", "hot dog": "Würstchen, warm"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [("a\tb\nc\t\n", "'c' stands alone"), ("a\tb\na\tc\n", "as 'b' and as 'c'"), ("", "empty")],
+)
+def test_a_faulty_glossary_is_refused(content, cause, tmp_path):
+    (tmp_path / "terms").write_text(content)
+    with pytest.raises(kt.InputError, match=cause):
+        read_glossary(tmp_path / "terms")
