@@ -59,6 +59,7 @@ class CompiledModel(DecoderModel, Protocol):
     scheduled_sampling: float
     consistency: float
     seed_generator: Any
+    attention_guide: Any
 
     @property
     def pad_id(self) -> int: ...

@@ -142,6 +142,7 @@ def test_an_export_gives_the_greedy_text_in_its_own_runtime(
         {"tie_embeddings": "none", "output_bias": True, "activation": "gelu"},
         {"norm_first": True, "norm_epsilon": 0.1},
         {"rotary": True, "rotary_base": 100, "sinusoid_layout": "none"},
+        {"rotary": True, "norm_first": True},
     ],
 )
 def test_ctranslate2_scores_as_we_do(options, translator, tmp_path):

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import keras
@@ -11,6 +12,7 @@ import tensorflow as tf
 from keras_transformer import keras_internals
 from keras_transformer.fitting import fused_loss, replicas
 from keras_transformer.fitting.consistency import disagreement, twice
+from keras_transformer.layers.recording import record_attention
 from keras_transformer.layers.types import Config, Tensor
 from keras_transformer.protocols import CompiledModel
 
@@ -132,8 +134,13 @@ def _gradients(model: CompiledModel, part: Batch, all_tokens: Tensor) -> tuple[l
         part = (_mix_in_predictions(model, part[0]), *part[1:])
     if model.consistency:
         part, all_tokens = twice(part), 2 * all_tokens
-    with tf.GradientTape() as tape:
+    guide = model.attention_guide
+    with tf.GradientTape() as tape, record_attention() if guide else nullcontext([]) as records:
         loss, record = _loss(model, part, training=True)
+        if guide:  # it is trained on, but not reported
+            loss += guide(
+                records, part[0][0], part[1], model.pad_id, model.optimizer.iterations.value
+            )
         if getattr(model.loss, "reduction", None) != "sum":
             loss *= tf.math.divide_no_nan(_count_tokens(model, part), all_tokens)
         loss = model.optimizer.scale_loss(loss)

@@ -10,6 +10,7 @@ from keras_transformer.interop.export_folder import Parts, export_folder, write_
 from keras_transformer.layers.overrides import custom_classes
 
 _ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "silu": "SWISH"}
+_IDLE_DEPTH = 4
 
 
 def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
@@ -20,8 +21,9 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
     reasons = [f"it would lose the subclass {name}" for name in custom_classes(model)]
     if activation not in _ACTIVATIONS or not layer.activation.__module__.startswith("keras."):
         reasons.append(f"it has no activation {activation}")
-    if layer.self_attention.rotary and model.encoder.embedding.sinusoid_layout != "none":
-        reasons.append("it cannot add sinusoids to rotary positions")
+    both = layer.self_attention.rotary and model.encoder.embedding.sinusoid_layout != "none"
+    if both and not layer.norm_first:
+        reasons.append("it can add sinusoids to rotary positions only with `norm_first`")
     if reasons:
         raise InputError(
             f"CTranslate2 cannot run this model: {'; '.join(reasons)}. Export a SavedModel."
@@ -43,6 +45,9 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
         )
         _fill_stack(spec.encoder, spec.encoder.embeddings[0], model.encoder)
         _fill_stack(spec.decoder, spec.decoder.embeddings, model.decoder)
+        if both:
+            for side, stack in ((spec.encoder, model.encoder), (spec.decoder, model.decoder)):
+                _add_sinusoids(specs, side, stack)
         spec.decoder.projection.weight = model.output_matrix.numpy()
         spec.decoder.projection.bias = _output_bias(parts)
 
@@ -87,6 +92,28 @@ def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
         _fill_linear(target.ffn.linear_0, layer.feed_forward.inner)
         _fill_linear(target.ffn.linear_1, layer.feed_forward.outer)
         _fill_norm(target.ffn.layer_norm, layer.feed_forward_norm)
+
+
+def _add_sinusoids(specs: Any, spec: Any, stack: Any) -> None:
+    """Give a rotary stack its sinusoids as well.
+
+    CTranslate2 adds them only if the first layer has no rotary positions. So a narrow layer goes
+    first, whose weights are all zero: with the norm first, it passes its input on unchanged.
+    """
+    spec.position_encodings = specs.transformer_spec.PositionEncoderSpec()
+    spec.position_encodings.encodings = stack.embedding.sinusoids
+    idle, width = type(spec.layer[0])(head_dim=_IDLE_DEPTH), stack.embedding.d_model
+    narrow = stack.layers[0].num_heads * _IDLE_DEPTH
+    shapes = [(idle.ffn.linear_0, narrow, width), (idle.ffn.linear_1, width, narrow)]
+    attentions = [idle.self_attention, *([idle.attention] if stack.layers[0].causal else [])]
+    for attention, counts in zip(attentions, ([3], [1, 2]), strict=False):
+        shapes += [(x, n * narrow, width) for x, n in zip(attention.linear, counts, strict=False)]
+        shapes.append((attention.linear[-1], width, narrow))
+    for linear, *shape in shapes:
+        linear.weight = np.zeros(shape, "float32")
+    for part in (idle.ffn, *attentions):
+        part.layer_norm.gamma, part.layer_norm.beta = np.ones((2, width), "float32")
+    spec.layer.insert(0, idle)
 
 
 def _fill_linear(spec: Any, *layers: Any) -> None:

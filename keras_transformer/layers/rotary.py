@@ -11,7 +11,7 @@ from keras_transformer.layers.types import Tensor
 
 
 def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
-    """Turn features i and i + depth/2 of `x`, `[..., T, depth]`, by `position / base^(2i/depth)`."""
+    """Turn features i and i + depth/2 of `x` `[..., T, depth]` by `position / base^(2i/depth)`."""
     depth = x.shape[-1]
     frequencies = np.tile(base ** (-np.arange(0, depth, 2) / depth), 2).astype("float32")
     angles = ops.cast(positions, "float32")[:, None] * frequencies  # [T, depth]

@@ -29,6 +29,10 @@ class Sequences:
     def __len__(self) -> int:
         return len(self.lengths)
 
+    def row(self, index: int) -> list[int]:
+        """The ids of one row."""
+        return self.ids[self._starts[index] :][: self.lengths[index]].tolist()
+
     def select(self, rows: np.ndarray) -> "Sequences":
         """The given rows, in the given order."""
         lengths = self.lengths[rows]

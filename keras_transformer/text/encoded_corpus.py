@@ -95,6 +95,10 @@ class EncodedCorpus:
                     )
                 skip = 0
 
+    def sample(self) -> tuple[Sequences, Sequences]:
+        """The sources and the targets of one shard."""
+        return self._load(0)
+
     def close(self) -> None:
         """Free the disk space."""
         self._file.close()

@@ -21,6 +21,7 @@ from keras_transformer.training.reporting import Reporter, say
 from keras_transformer.training.validation import Validator
 
 _STEPS_IN_A_LOG_ROW = 50
+_VALIDATION_SHARE = 0.03  # of a run's minutes. Past it, the next validation waits
 
 
 class Steering(keras.callbacks.Callback):
@@ -46,6 +47,7 @@ class Steering(keras.callbacks.Callback):
         self._signal = 0
         self._clock_zero: float | None = None
         self._saved_seconds = state.seconds
+        self._validation_seconds = 0.0
 
     @property
     def out_of_patience(self) -> bool:
@@ -90,7 +92,9 @@ class Steering(keras.callbacks.Callback):
         progress = self.budget.progress(state)
         validated = self.budget.progress(RunState(state.validated_step, state.validated_seconds))
         part, last_part = (int(p * self.budget.validations) for p in (progress, validated))
-        validates = part > last_part or state.step % options.validate_steps == 0
+        affordable = self._validation_seconds <= _VALIDATION_SHARE * self.budget.seconds * progress
+        validates = part > last_part and bool(affordable or progress == 1 or options.patience)
+        validates = validates or state.step % options.validate_steps == 0
         if self.reporter is not None:
             self.reporter.show(progress, row["loss"])
         if validates:
@@ -112,12 +116,14 @@ class Steering(keras.callbacks.Callback):
 
     def validate(self) -> dict[str, float]:
         """Score the current weights on the chief, and tell the others if they improved."""
-        state, scores = self.state, {}
+        state, scores, start = self.state, {}, time.monotonic()
         state.validated_step, state.validated_seconds = state.step, state.seconds
         if self.validator is not None:
             scores = self.validator.validate(self.model.get_weights(), state, f"Step {state.step}")
         count = state.validations_since_best if self.validator is not None else 0
-        state.validations_since_best = int(self.devices.highest(count)[0])
+        highest, seconds = self.devices.highest(count, time.monotonic() - start)
+        state.validations_since_best = int(highest)
+        self._validation_seconds += seconds
         return scores
 
     def save(self) -> None:

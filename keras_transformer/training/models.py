@@ -3,30 +3,40 @@
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from keras_transformer.fitting.guidance import AttentionGuide
 from keras_transformer.fitting.loss import SmoothedCrossentropy
 from keras_transformer.fitting.metrics import Perplexity, TokenAccuracy
 from keras_transformer.fitting.optimizers import BatchedMuon, FusedAdam
 from keras_transformer.layers.copying import copy_model
+from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.model import Transformer
+from keras_transformer.text.aligned_embeddings import pull_together
+from keras_transformer.text.encoded_corpus import EncodedCorpus
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.presets import DROPOUT, SHAPE, Recipe, RunOptions
 
-# CTranslate2 cannot add sinusoids to a rotary model. Sentences are short, and so is the base.
-_ROTARY: dict[str, Any] = {"rotary_base": 1000.0, "sinusoid_layout": "none"}
+_ROTARY_BASE = 1000.0  # sentences are short
+_GUIDED_STEPS = 1000
 
 
 def new_model(
     recipe: Recipe, tokenizer: Tokenizer, precision: str, classes: dict[str, Any]
 ) -> Transformer:
     """An untrained model."""
+    positions: dict[str, Any] = {"rotary_base": _ROTARY_BASE} if recipe.rotary else {}
+    # Beside rotary positions, sinusoids still help the decoder not to repeat itself. But CTranslate2
+    # can run both only with the norm first.
+    if recipe.rotary and not recipe.norm_first:
+        positions["sinusoid_layout"] = "none"
     model = Transformer(
         **{name: getattr(recipe, name) for name in (*SHAPE, *DROPOUT)},
         input_vocab_size=tokenizer.vocab_size,
         target_vocab_size=tokenizer.vocab_size,
         pad_id=tokenizer.pad_id,
-        **(_ROTARY if recipe.rotary else {}),
+        **positions,
         dtype=precision,
         **classes,
     )
@@ -36,6 +46,18 @@ def new_model(
         if weight.path.endswith(("attention/dense/kernel", "feed_forward/outer/kernel")):
             weight.assign(weight * 0.5)
     return model
+
+
+def start_from_alignments(model: Transformer, corpus: EncodedCorpus) -> None:
+    """Set a new model with tied embeddings on its way: to attend to a word, and to pass it on."""
+    embeddings = model.decoder.embedding.embeddings
+    vectors = pull_together(embeddings.numpy(), *corpus.sample())
+    embeddings.assign(vectors)
+    if not custom_classes(model):  # a user's attention may be of another kind altogether
+        last = model.decoder.layers[-1].cross_attention
+        for kernel in (last.wv.kernel, last.dense.kernel):  # a path that copies what is attended to
+            kernel.assign(0.3 * kernel.numpy() + np.eye(last.d_model))
+        model.attention_guide = AttentionGuide(vectors, _GUIDED_STEPS)
 
 
 def settings_of(model: Transformer) -> dict[str, Any]:

@@ -75,9 +75,12 @@ class Recipe(_Checked):
     minutes: float | None = _option(10, "Train for this long.", least=_POSITIVE)
     epochs: float | None = _option(100, "Train for this many passes.", least=_POSITIVE)
     steps: int | None = _option(None, "Train for this many updates.", least=1)
-    rotary: bool = _option(True, "Rotary positions in self-attention, in place of the sinusoids.")
+    rotary: bool = _option(True, "Rotary positions in self-attention.")
     made_pairs: float = _option(
         0.2, "Pairs to add for each, to teach spans, single words and typos.", below=1.0000001
+    )
+    aligned_start: bool = _option(
+        True, "Start embeddings and cross-attention from word alignments."
     )
 
 
@@ -122,6 +125,7 @@ _PAPER = Recipe(
     steps=100_000,
     rotary=False,
     made_pairs=0.0,
+    aligned_start=False,
 )
 
 PRESETS: dict[str, Recipe] = {

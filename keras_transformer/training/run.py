@@ -19,7 +19,7 @@ from keras_transformer.layers.copying import copy_model
 from keras_transformer.model import Transformer
 from keras_transformer.text.batching import Batch
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.encoded_corpus import EncodedCorpus
 from keras_transformer.training import models, presets, reading
 from keras_transformer.training.budget import Budget
 from keras_transformer.training.callbacks import Steering
@@ -116,17 +116,19 @@ class _Run:
             origin = "that are held out" if valid_pairs is None else f"of {valid_pairs}"
             ending = f"; {too_long} were too long." if too_long else "."
             say(f"Validating on {len(usable):,} pairs {origin}{ending}")
-            model = self._model(recipe, corpus.tokenizer)
+            model = self._model(recipe, corpus)
             if self.devices.is_chief and not self.folder.started:
                 self.folder.begin(identity, chosen, corpus.tokenizer, preparation)
             self._fit(model, material._replace(validation=usable))
 
-    def _model(self, recipe: Recipe, tokenizer: Tokenizer) -> Transformer:
+    def _model(self, recipe: Recipe, corpus: EncodedCorpus) -> Transformer:
         keras.utils.set_random_seed(self.request.options.seed)
         precision = self.request.options.precision
         with self.devices.strategy.scope():
             if self.request.start is None:
-                model = models.new_model(recipe, tokenizer, precision, self.request.classes)
+                model = models.new_model(recipe, corpus.tokenizer, precision, self.request.classes)
+                if recipe.aligned_start and recipe.tie_embeddings == "all":
+                    models.start_from_alignments(model, corpus)
             else:
                 model = models.model_to_fine_tune(self.request.start.model, recipe, precision)
             models.compile_model(model, recipe, self.request.options)

@@ -1,22 +1,83 @@
-"""Fitting the `tiny` and `small` recipes to a corpus and to the time that there is."""
+"""Fitting the `tiny` and `small` recipes to a corpus and to the time that there is.
 
+The speed of training is estimated from the number of cores, not measured, so that the same command
+makes the same choices each time.
+"""
+
+import dataclasses
+import math
 from typing import Any
 
-_TOKENS_A_SECOND = 3500  # of the `tiny` shape on one core
-
+from keras_transformer.corpora.survey import Survey
+from keras_transformer.training.presets import Recipe
 
 PRESETS = ("tiny", "small")
+_TOKENS_A_SECOND = 3400  # target tokens, on one core, for the shape of `tiny`
+_BYTES_A_TOKEN = 4.3
+# Larger shapes, each with the tokens that the corpus must have, and that the run must get through.
+_SHAPES: list[tuple[dict[str, int], float, float]] = [
+    (
+        {"d_model": 512, "dff": 2048, "num_heads": 8, "num_layers": 6, "num_decoder_layers": 3},
+        4e7,
+        5e8,
+    ),
+    ({"d_model": 256, "dff": 1024, "num_layers": 6, "num_decoder_layers": 2}, 4e6, 8e7),
+    ({"d_model": 192, "dff": 576}, 1.5e6, 3e7),
+]
+_VOCABULARIES = {512: 32_000, 256: 16_000, 192: 8192}
 
 
-def tailor(recipe, flags, found, cores) -> dict[str, Any]:
-    return {}
+def tailor(recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float) -> dict[str, Any]:
+    """Values for what `flags` leave open in `recipe`, which has a preset's values for those."""
+    lengths = [1 + len(target.encode()) / _BYTES_A_TOKEN for _, target in found.sample]
+    corpus = found.usable * sum(lengths) / len(lengths)  # target tokens
+    values: dict[str, Any] = {}
+
+    def tokens_seen(**more: Any) -> float:
+        changed = dataclasses.replace(recipe, **values | more | flags)
+        return _tokens_seen(changed, corpus, cores)
+
+    if flags.keys().isdisjoint(_SHAPES[0][0]):
+        for shape, least_corpus, least_seen in _SHAPES:
+            if corpus >= least_corpus and tokens_seen(**shape) >= least_seen:
+                values = shape | {"vocab_size": _VOCABULARIES[shape["d_model"]]}
+                values["learning_rate"] = round(6e-3 * (128 / shape["d_model"]) ** 0.5, 4)
+                break
+    # A second pass over each batch pays only where there is time for many epochs even so.
+    if recipe.consistency and tokens_seen() < 25 * corpus:
+        values["consistency"] = 0.0
+    # A model that sees each pair a few times has no time to overfit, and dropout only slows it.
+    dropout = 0.11 * math.log(max(tokens_seen() / corpus, 1)) - 0.11
+    most = 0.2 if (values | flags).get("consistency", recipe.consistency) else 0.3
+    values["dropout_rate"] = round(min(max(dropout, 0.0), most), 2)
+    if not recipe.steps:  # with a number of steps, the batch would set the length of the run
+        batch = 2048 * (tokens_seen() / 4e6) ** 0.3
+        values["batch_tokens"] = max(512, 256 * round(batch / 256), 1024 * int(cores // 4))
+    return {name: value for name, value in values.items() if name not in flags}
+
+
+def _tokens_seen(recipe: Recipe, corpus: float, cores: float) -> float:
+    """About how many target tokens the run will train on."""
+
+    def work(x: Recipe) -> float:
+        layers = (4 * x.num_layers + 8 * x.num_decoder_layers) * x.d_model
+        layers += 2 * (x.num_layers + x.num_decoder_layers) * x.dff
+        return x.d_model * (layers + (x.vocab_size or 5120)) * (1.6 if x.consistency else 1)
+
+    speed = _TOKENS_A_SECOND * cores * work(Recipe()) / work(recipe)
+    limits = [
+        (recipe.minutes, 60 * speed),
+        (recipe.epochs, corpus),
+        (recipe.steps, recipe.batch_tokens),
+    ]
+    return min(count * tokens for count, tokens in limits if count)
 
 
 def first_release(preset: str, fine_tunes: bool) -> dict[str, Any]:
     """The values that a run of format 1, which stored none, had where no flag gave one."""
-    values: dict[str, Any] = {"rotary": False, "made_pairs": 0.0}
-    if preset in ("tiny", "small"):
-        values |= {"batch_tokens": 3072}
-    if preset in ("tiny", "small") and not fine_tunes:
-        values |= {"dropout_rate": 0.15 if preset == "tiny" else 0.2}
+    values: dict[str, Any] = {"rotary": False, "made_pairs": 0.0, "aligned_start": False}
+    if preset in PRESETS:
+        values["batch_tokens"] = 3072
+    if preset in PRESETS and not fine_tunes:
+        values["dropout_rate"] = 0.15 if preset == "tiny" else 0.2
     return values

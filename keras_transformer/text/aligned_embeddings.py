@@ -1,0 +1,29 @@
+"""Starting each piece's embedding near those of its translations.
+
+A model with tied embeddings can then translate a word by attending to it and passing it on, long
+before it has learned a row for each word. Rare words gain most.
+"""
+
+import numpy as np
+
+from keras_transformer.text.alignment import Aligner
+from keras_transformer.text.batching import Sequences
+
+_ROUNDS = 3
+_PULL = 2.0  # of a piece's translations together, against its own vector
+
+
+def pull_together(embeddings: np.ndarray, sources: Sequences, targets: Sequences) -> np.ndarray:
+    """Mix into each row of the random `embeddings` those of the pieces that it is aligned with."""
+    order = np.random.default_rng(0).permutation(len(sources))  # the aligner may not read them all
+    pairs = ((sources.row(i)[:-1], targets.row(i)[:-1]) for i in order)  # without the end tokens
+    *sides, counts = Aligner(pairs).links()
+    first, second = (np.array(side, int) for side in sides)
+    frequencies = 1 + np.bincount(np.append(sources.ids, targets.ids), minlength=len(embeddings))
+    weights = (counts / np.sqrt(frequencies[first] * frequencies[second]))[:, None]
+    for _ in range(_ROUNDS):
+        mixed = embeddings.copy()
+        np.add.at(mixed, first, _PULL * weights * embeddings[second])
+        np.add.at(mixed, second, _PULL * weights * embeddings[first])
+        embeddings = mixed / np.linalg.norm(mixed, axis=1, keepdims=True)  # the size they had
+    return embeddings
