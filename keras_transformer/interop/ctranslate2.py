@@ -31,23 +31,14 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
 
     specs = import_extra("ctranslate2", "ctranslate2").specs
     with export_folder(parts, folder) as temporary:
-        options = {
-            "num_heads": layer.num_heads,
-            "pre_norm": layer.norm_first,
-            "activation": getattr(specs.Activation, _ACTIVATIONS[activation]),
-        }
-        if layer.self_attention.rotary:  # 0 turns all of each head
-            base = layer.self_attention.rotary_base
-            options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}
-        spec = specs.TransformerSpec(
-            specs.TransformerEncoderSpec(len(model.encoder.layers), **options),
-            specs.TransformerDecoderSpec(len(model.decoder.layers), **options),
+        spec = specs.TransformerSpec.from_config(
+            (len(model.encoder.layers), len(model.decoder.layers)),
+            layer.num_heads,
+            pre_norm=layer.norm_first,
+            activation=getattr(specs.Activation, _ACTIVATIONS[activation]),
         )
         _fill_stack(spec.encoder, spec.encoder.embeddings[0], model.encoder)
         _fill_stack(spec.decoder, spec.decoder.embeddings, model.decoder)
-        if both:
-            for side, stack in ((spec.encoder, model.encoder), (spec.decoder, model.decoder)):
-                _add_sinusoids(specs, side, stack)
         spec.decoder.projection.weight = model.output_matrix.numpy()
         spec.decoder.projection.bias = _output_bias(parts)
 
@@ -74,8 +65,11 @@ def _output_bias(parts: Parts) -> np.ndarray:
 
 def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
     embedding_spec.weight = stack.embedding.embeddings.numpy()
-    if not stack.layers[0].self_attention.rotary:
-        spec.position_encodings.encodings = stack.embedding.sinusoids
+    spec.position_encodings.encodings = stack.embedding.sinusoids
+    layer_spec, first = type(spec.layer[0]), stack.layers[0].self_attention
+    if first.rotary:  # a `rotary_dim` of 0 turns all of each head
+        rotary = {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": first.rotary_base}
+        spec.layer = [layer_spec(**rotary) for _ in stack.layers]
     if stack.final_norm is not None:
         _fill_norm(spec.layer_norm, stack.final_norm)
     for target, layer in zip(spec.layer, stack.layers, strict=True):
@@ -92,17 +86,16 @@ def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
         _fill_linear(target.ffn.linear_0, layer.feed_forward.inner)
         _fill_linear(target.ffn.linear_1, layer.feed_forward.outer)
         _fill_norm(target.ffn.layer_norm, layer.feed_forward_norm)
+    if first.rotary and stack.embedding.sinusoid_layout != "none":
+        spec.layer.insert(0, _idle_layer(layer_spec, stack))
 
 
-def _add_sinusoids(specs: Any, spec: Any, stack: Any) -> None:
-    """Give a rotary stack its sinusoids as well.
+def _idle_layer(layer_spec: Any, stack: Any) -> Any:
+    """A narrow layer of zeros. With the norm first, it passes its input on unchanged.
 
-    CTranslate2 adds them only if the first layer has no rotary positions. So a narrow layer goes
-    first, whose weights are all zero: with the norm first, it passes its input on unchanged.
+    CTranslate2 adds the sinusoids only if a stack's first layer has no rotary positions.
     """
-    spec.position_encodings = specs.transformer_spec.PositionEncoderSpec()
-    spec.position_encodings.encodings = stack.embedding.sinusoids
-    idle, width = type(spec.layer[0])(head_dim=_IDLE_DEPTH), stack.embedding.d_model
+    idle, width = layer_spec(head_dim=_IDLE_DEPTH), stack.embedding.d_model
     narrow = stack.layers[0].num_heads * _IDLE_DEPTH
     shapes = [(idle.ffn.linear_0, narrow, width), (idle.ffn.linear_1, width, narrow)]
     attentions = [idle.self_attention, *([idle.attention] if stack.layers[0].causal else [])]
@@ -113,7 +106,7 @@ def _add_sinusoids(specs: Any, spec: Any, stack: Any) -> None:
         linear.weight = np.zeros(shape, "float32")
     for part in (idle.ffn, *attentions):
         part.layer_norm.gamma, part.layer_norm.beta = np.ones((2, width), "float32")
-    spec.layer.insert(0, idle)
+    return idle
 
 
 def _fill_linear(spec: Any, *layers: Any) -> None:
