@@ -13,7 +13,7 @@ from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.encoder_layer import EncoderLayer
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
-from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.layers.types import Config, Shape, Tensor
 
 TIE_EMBEDDINGS = ("none", "target", "all")
 
@@ -156,3 +156,9 @@ class Transformer(SequenceModel):
 
     def compute_mask(self, inputs: tuple[Tensor, Tensor], previous_mask: Any) -> Tensor:
         return self.decoder.compute_mask(inputs[1], None)[0]
+
+    def get_config(self) -> Config:
+        config = super().get_config()  # the constructor's arguments
+        if config.get("num_decoder_layers", 0) is None:
+            config["num_decoder_layers"] = len(self.decoder.layers)
+        return config

@@ -17,6 +17,8 @@ import keras_transformer as kt
 V1 = FIXTURES / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text("utf-8"))
 MORE = json.loads((V1 / "expected_more.json").read_text("utf-8"))
+V2 = FIXTURES / "v2"
+SECOND = json.loads((V2 / "expected.json").read_text("utf-8"))
 IDS = np.array([[2, 5, 6, 0]])
 
 
@@ -67,9 +69,36 @@ def test_a_run_with_a_users_classes_makes_the_step_that_its_release_made(tmp_pat
         *_, last = csv.DictReader(file)
     found = {name: float(last[name]) for name in expected["step_3"]}
     assert found == pytest.approx(expected["step_3"], abs=2e-3)
-    with np.load(folder / "training" / "checkpoint-0000000003.npz") as arrays:
-        norms = sorted(np.linalg.norm(x) for name, x in arrays.items() if name != "state")
-    assert norms == pytest.approx(expected["norms_at_step_3"], rel=2e-2, abs=1e-6)
+    assert norms_in(folder, 3) == pytest.approx(expected["norms_at_step_3"], rel=2e-2, abs=1e-6)
+
+
+def norms_in(folder, step):
+    with np.load(folder / "training" / f"checkpoint-{step:010d}.npz") as arrays:
+        return sorted(np.linalg.norm(x) for name, x in arrays.items() if name != "state")
+
+
+def test_a_model_folder_and_a_keras_file_of_format_2():
+    translator = kt.Translator.load(V2 / "run")
+    scores = translator.score(SECOND["sources"], SECOND["targets"])
+    assert scores == pytest.approx(SECOND["scores"], abs=1e-3)
+    assert translator.translate(SECOND["sources"], 1) == SECOND["translations"]
+    model = keras.models.load_model(V2 / "frozen.keras")
+    np.testing.assert_allclose(model((IDS, IDS))[0, 2], SECOND["frozen"], atol=1e-4)
+    assert model.decoder.trainable_weights and not model.encoder.layers[0].trainable_weights
+
+
+@pytest.mark.slow
+def test_a_run_of_format_2_makes_the_step_that_its_release_made(tmp_path):
+    folder = shutil.copytree(V2 / "run", tmp_path / "run")
+    kt.train(kt.demo_pairs(1000), folder, steps=601, **SECOND["options"])
+    assert norms_in(folder, 601) == pytest.approx(SECOND["norms_after_a_step"], rel=1e-2, abs=1e-5)
+
+
+@pytest.mark.peers
+def test_an_export_of_format_2_has_its_glossary():
+    caller = ROOT / "examples" / "call_ctranslate2.py"
+    output = python(caller, V2 / "ctranslate2", *SECOND["sources"][:2])
+    assert output.splitlines() == SECOND["with_glossary"]
 
 
 @pytest.mark.skipif(tf.__version__ < "2.22", reason="TensorFlow 2.22 wrote it")

@@ -65,7 +65,8 @@ def test_rotary_attention_matches_complex_numbers():
     with pytest.raises(ValueError, match="even depth"):
         kt.MultiHeadAttention(6, 2, rotary=True)
     decoder_layer = kt.DecoderLayer(8, 2, 8, rotary=True)
-    assert decoder_layer.self_attention.rotary and not decoder_layer.cross_attention.rotary
+    attentions = decoder_layer.self_attention, decoder_layer.cross_attention
+    assert [attention.get_config()["rotary"] for attention in attentions] == [True, False]
 
 
 def test_positional_encoding():
@@ -174,6 +175,18 @@ def test_an_override_of_a_language_models_decoder_output_holds_everywhere():
     with pytest.warns(UserWarning, match="Negated"):
         [[token]], _ = kt.generate(model, ids, max_length=1)
     assert token == 1 + np.argmax(logits[0, -1, 1:])
+
+
+@pytest.mark.parametrize("base", [kt.LanguageModel, kt.Transformer])
+def test_dropout_holds_in_a_subclass_that_does_not_pass_training_on(base):
+    class Halved(base):
+        def call(self, inputs, training=None):
+            return super().call(inputs) / 2
+
+    ids, translates = np.array([[2, 5, 6]]), base is kt.Transformer
+    model = Halved(1, 8, 2, 8, *[12] * (1 + translates))
+    first, second = (model((ids, ids) if translates else ids, training=True) for _ in range(2))
+    assert np.abs(first - second).max() > 1e-3
 
 
 def test_an_explicit_mask_is_joined_with_the_keras_mask():
@@ -307,6 +320,8 @@ def test_the_padding_of_vectors_changes_nothing_in_fit_evaluate_and_predict():
         np.pad(frames, [(0, 0), (0, 2), (0, 0)], constant_values=-1)
     )
     model = kt.Transformer(1, 8, 2, 8, None, 12, dropout_rate=0.0)
+    silence = frames * np.float32([0, 0, 1])[:, None]  # only zeros at the end are padding
+    assert model.encoder.embedding.compute_mask(silence).numpy().all()
     model.compile(keras.optimizers.SGD(0.0), kt.SmoothedCrossentropy())
     logits = model((frames, ids))
     loss = float(kt.SmoothedCrossentropy()(ids, logits))

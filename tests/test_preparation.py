@@ -12,7 +12,7 @@ import keras_transformer as kt
 from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.text.graph_preparation import GraphPreparation
 from keras_transformer.text.reserved import TOKENS
-from keras_transformer.training.real_input import as_seen, preparation_for
+from keras_transformer.training.real_input import as_seen, preparation_for, with_words_of
 
 CORPUS = [("A dog and Tom saw the small dog on a beach in the Café.", "x")] * 3
 RULES = preparation_for(CORPUS, reserved_tokens=True)
@@ -22,6 +22,7 @@ SPANS = [
     *("o'neil+x@mail.example.org", "%d", "%1$s", "%(count)03d", "%.2f", "{name}", "{0:>4}"),
     *("{{ name }}", "${HOME}", "`a  b`", "<code>x <= 1</code>", "<br/>", '<a href="x>y">'),
     *("👍", "👩🏽‍🚀", "🇩🇪", "1️⃣", "❤️", "4,300,117", "12\u202f500", "90210345", "\ufdd3"),
+    *("mu\u0308ller@example.org", "münchen.com", "१२३४५६", "&amp;", "%USERNAME%", "`a\nb`"),
 ]
 WORDS = ["dog", "Tom", "THE", "Small", "Straße", "e\u0301", "so\xadft", "狗", "smlal", "7", "ΟΔΟΣ"]
 GAPS = [" ", " ", " ", "", ", ", ". ", "  ", "\xa0", "\n", "\t", " (", ") ", "。"]
@@ -66,6 +67,8 @@ def test_the_model_reads_the_plain_sentence(text):
         "Tom Kowalski",
         "DNA 检测",
         "50% off, a < b > c",
+        "eine 5%ige Lösung",
+        "kids <5 years and adults >65 years",
         "I",
     ],
 )
@@ -121,9 +124,35 @@ def test_whatever_a_model_writes_each_span_comes_once_and_in_order(spans, output
         assert not re.search("[\ufdd0-\ufdef]", found)
 
 
+def test_a_span_that_the_model_spells_out_is_not_doubled():
+    [found] = NO_TOKENS.translate(["Cannot open %s now"], lambda _: ["Kann %s nicht öffnen"])
+    assert found.count("%s") == 1
+
+
+def test_a_templates_blocks_keep_their_order():
+    swapped = f"{TOKENS[19]} Neue Post{TOKENS[18]}"
+    [found] = RULES.translate(["{% if n %}New mail{% endif %}"], lambda _: [swapped])
+    assert found == "{% if n %}Neue Post{% endif %}"
+
+
+def test_a_word_that_fine_tuning_teaches_is_no_typo():
+    rules = preparation_for([("a long trail", "x")], True)
+    assert source("a free trial", rules) == "a free trail"
+    assert source("a free trial", with_words_of([("my trial", "x")], rules)) == "a free trial"
+
+
 def test_a_glossary_takes_whole_words_and_the_longest_first():
     terms = {"dog": "1", "hot dog": "2", "a hot": "3", "hot dog stand": "4", "C++": "5"}
-    terms |= {"Apple": "6", "собака": "7", "学校": "8", "la la": "9", "café": "<x>", "कम": "0"}
+    terms |= {
+        "Apple": "6",
+        "собака": "7",
+        "学校": "8",
+        "la la": "9",
+        "café": "<x>",
+        "ISO 27001": "I",
+        "straße": "S",
+        "कम": "0",
+    }
     rules = RULES.with_options(terms)
     for text, expected in {
         "the dog, dogs, hotdog and dog_house": "the 1, dogs, hotdog and dog_house",
@@ -136,6 +165,7 @@ def test_a_glossary_takes_whole_words_and_the_longest_first():
         "the cafe\u0301 at www.dog.com": "the <x> at www.dog.com",
         "कम कमी": "0 कमी",
         "dog": "1",
+        "a _dog_ in the STRASSE has ISO 27001": "a _1_ in the S has I",
     }.items():
         assert echo(text, rules) == expected
 
@@ -222,7 +252,8 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
     [
         "dog\tKöter\nhot dog\tWürstchen, warm\n",
         "\ufeffsource\ttarget\r\ndog \tKöter\tnoun\r\n\r\nhot dog\tWürstchen, warm\t\r\n",
-        'dog,Köter\nhot dog,"Würstchen, warm"\ndog,Köter',
+        'Term,Translation\ndog,Köter\nhot dog,"Würstchen, warm"\ndog,Köter',
+        "id;target;source\n1;Köter;dog\n2;Würstchen, warm;hot dog\n",
     ],
 )
 def test_a_glossary_file(content, tmp_path):

@@ -77,9 +77,11 @@ def test_a_subclass_keeps_its_own_arguments(make, tmp_path):
     np.testing.assert_allclose(reopened(once, tmp_path)(X), model(X), atol=1e-6)
 
 
-@pytest.mark.parametrize("cls", [GeluByDefault, AlwaysNormFirst])
-def test_format_1_saved_the_encoders_defaults_over_a_decoder_subclasss(cls, tmp_path):
-    model = small_model(decoder_layer_cls=cls)
+@pytest.mark.parametrize(
+    ("cls", "given"), [(GeluByDefault, {"activation": "relu"}), (AlwaysNormFirst, {})]
+)
+def test_format_1_saved_every_option_beside_a_decoder_subclass(cls, given, tmp_path):
+    model = small_model(decoder_layer_cls=cls, **given)
     model.save(tmp_path / "new.keras")
     with (
         zipfile.ZipFile(tmp_path / "new.keras") as new,
@@ -87,9 +89,6 @@ def test_format_1_saved_the_encoders_defaults_over_a_decoder_subclasss(cls, tmp_
     ):
         saved = json.loads(new.read("config.json"))
         saved["config"] = small_model().get_config() | saved["config"]
-        for value in saved["config"].values():
-            if isinstance(value, dict):
-                value.pop("format", None)
         assert (saved["config"]["activation"], saved["config"]["norm_first"]) == ("relu", False)
         for name in new.namelist():
             old.writestr(name, json.dumps(saved) if name == "config.json" else new.read(name))
@@ -100,6 +99,7 @@ def test_format_1_saved_the_encoders_defaults_over_a_decoder_subclasss(cls, tmp_
 def test_the_config_of_a_plain_model_has_every_option():
     config = kt.Transformer(1, 16, 2, 24, 12, 12).get_config()
     assert (config["max_seq_len"], config["pad_id"], config["norm_first"]) == (1024, 0, False)
+    assert config["num_decoder_layers"] == 1
     assert kt.Encoder(1, 16, 2, 24, 12).get_config()["activation"] == "relu"
 
 
@@ -123,6 +123,25 @@ def test_what_is_frozen_stays_frozen(tmp_path):
     outer = keras.Model(ids, keras.layers.Dense(1)(encoder(ids)))
     encoder.trainable = False
     assert len(reopened(outer, tmp_path).trainable_weights) == 2
+
+
+def test_a_shared_embedding_stays_frozen_with_the_decoder(tmp_path):
+    model = small_model(tie_embeddings="all")
+    model.decoder.trainable = False
+    loaded = reopened(model, tmp_path)
+    assert loaded.encoder.trainable and not loaded.encoder.embedding.embeddings.trainable
+
+
+def test_a_translator_is_saved_with_its_adapters_merged(translator, tmp_path):
+    model = small_model(translator.tokenizer.vocab_size)
+    wv = model.decoder.layers[0].cross_attention.wv
+    wv.enable_lora(2)
+    wv.lora_kernel_b.assign(np.ones(wv.lora_kernel_b.shape))
+    model.compile("sgd", kt.SmoothedCrossentropy())
+    kt.Translator(model, translator.tokenizer).save(tmp_path)
+    loaded = kt.Translator.load(tmp_path).model
+    np.testing.assert_allclose(loaded(X), model(X), atol=1e-4)
+    assert len(loaded.trainable_weights) == len(loaded.weights) == len(model.weights) - 2
 
 
 def test_a_path_does_not_depend_on_the_names_that_keras_makes_up():

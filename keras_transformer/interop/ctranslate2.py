@@ -21,7 +21,7 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
     reasons = [f"it would lose the subclass {name}" for name in custom_classes(model)]
     if activation not in _ACTIVATIONS or not layer.activation.__module__.startswith("keras."):
         reasons.append(f"it has no activation {activation}")
-    both = layer.self_attention.rotary and model.encoder.embedding.sinusoid_layout != "none"
+    both = _rotary(layer) and model.encoder.embedding.sinusoid_layout != "none"
     if both and not layer.norm_first:
         reasons.append("it can add sinusoids to rotary positions only with `norm_first`")
     if reasons:
@@ -55,6 +55,12 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
         write_sentencepiece_models(tokenizer, temporary)
 
 
+def _rotary(layer: Any) -> float | None:
+    """The base of the layer's rotary positions, if it has those."""
+    config = layer.self_attention.get_config()
+    return config.get("rotary_base") if config.get("rotary") else None
+
+
 def _output_bias(parts: Parts) -> np.ndarray:
     """The model's bias, which here must also rule out the tokens that our search never produces."""
     tokenizer, own = parts.tokenizer, parts.model.output_projection.bias
@@ -66,9 +72,9 @@ def _output_bias(parts: Parts) -> np.ndarray:
 def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
     embedding_spec.weight = stack.embedding.embeddings.numpy()
     spec.position_encodings.encodings = stack.embedding.sinusoids
-    layer_spec, first = type(spec.layer[0]), stack.layers[0].self_attention
-    if first.rotary:  # a `rotary_dim` of 0 turns all of each head
-        rotary = {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": first.rotary_base}
+    layer_spec, base = type(spec.layer[0]), _rotary(stack.layers[0])
+    if base:  # a `rotary_dim` of 0 turns all of each head
+        rotary = {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}
         spec.layer = [layer_spec(**rotary) for _ in stack.layers]
     if stack.final_norm is not None:
         _fill_norm(spec.layer_norm, stack.final_norm)
@@ -86,7 +92,7 @@ def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
         _fill_linear(target.ffn.linear_0, layer.feed_forward.inner)
         _fill_linear(target.ffn.linear_1, layer.feed_forward.outer)
         _fill_norm(target.ffn.layer_norm, layer.feed_forward_norm)
-    if first.rotary and stack.embedding.sinusoid_layout != "none":
+    if base and stack.embedding.sinusoid_layout != "none":
         spec.layer.insert(0, _idle_layer(layer_spec, stack))
 
 

@@ -97,7 +97,8 @@ class MultiHeadAttention(BaseLayer):
         self.depth = self.d_model // self.num_heads
         if rotary and self.depth % 2:
             raise ValueError(f"`rotary` needs heads of even depth. Received: depth={self.depth}")
-        self.causal, self.rotary, self.rotary_base = causal, rotary, float(rotary_base)
+        self.causal = causal
+        self._rotary, self._rotary_base = rotary, float(rotary_base)
         # The paper's W^Q, W^K and W^V, with the matrices of all heads side by side, and its W^O.
         # Each also has a bias, which the paper's formulas leave out.
         self.wq = Linear(self.d_model, dtype=self.dtype_policy, name="wq")
@@ -163,7 +164,7 @@ class MultiHeadAttention(BaseLayer):
 
     def _rotate_if_rotary(self, x: Tensor) -> Tensor:
         """Queries, or keys that are new to the cache, with their positions if `rotary`."""
-        return rotate(x, self.query_positions(x), self.rotary_base) if self.rotary else x
+        return rotate(x, self.query_positions(x), self._rotary_base) if self._rotary else x
 
     def _full_mask(self, mask: Tensor | None, k: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
         """All that is hidden: `mask`, the padding of `k` and, if causal, each query's future."""

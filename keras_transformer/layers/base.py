@@ -13,8 +13,11 @@ class BaseLayer(SavesArguments, MaskCarrier):
     """A `keras.layers.Layer`. Nothing here changes what a layer computes."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.get("cache", True) is None:
-            del kwargs["cache"]  # so that a subclass's `call` can do without that parameter
+        # Left out, `cache` need not be a parameter of a subclass's `call`, and `training` is that
+        # of the call around this one.
+        kwargs = {
+            k: v for k, v in kwargs.items() if v is not None or k not in ("cache", "training")
+        }
         return super().__call__(*args, **kwargs)
 
     def _placeholder(self, shape: Shape) -> keras.KerasTensor:

@@ -16,9 +16,9 @@ def serializable(cls: Class) -> Class:
 
 
 def class_to_config(cls: type) -> Config:
-    """Name a class in a form that JSON can hold. Files of format 1 have no "format"."""
+    """Name a class in a form that JSON can hold."""
     name = keras.saving.get_registered_name(cls)
-    return {"class": name, "defined_in": cls.__module__, "format": 2}
+    return {"class": name, "defined_in": cls.__module__}
 
 
 def resolve_class(option: str, value: Any, base: Class) -> Class:

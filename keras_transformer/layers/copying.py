@@ -6,6 +6,7 @@ import keras
 
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers.freezing import freeze, frozen_parts
+from keras_transformer.layers.paths import parts_by_path
 from keras_transformer.layers.saving import SavesArguments
 
 Model = TypeVar("Model", bound=SavesArguments)
@@ -18,6 +19,14 @@ def copy_model(model: Model, **changes: Any) -> Model:
         copy = type(model).from_config(model.get_config() | changes)
     ids = keras.ops.ones((1, 1), "int32")
     copy((ids, ids))
-    copy.set_weights(model.get_weights())
+    sources, parts = parts_by_path(model), parts_by_path(copy)
+    for path, part in parts.items():
+        if isinstance(part, keras.Variable):
+            layer, _, name = path.rpartition("/")
+            # An adapter that was added to the built model is merged into its kernel.
+            merged = name == "kernel" and f"{layer}/lora_kernel_a" in sources.keys() - parts.keys()
+            part.assign(
+                keras.ops.convert_to_numpy(sources[layer].kernel if merged else sources[path])
+            )
     freeze(copy, frozen_parts(model))
     return copy

@@ -50,7 +50,7 @@ class PositionalEmbedding(BaseLayer):
     Args:
         vocab_size: Number of token ids. With None the inputs are vectors
             `[batch, length, features]`, and a dense projection takes the place of the embedding.
-            Their Keras mask marks padding; without one, a vector of zeros is padding.
+            Their Keras mask marks padding; without one, vectors of zeros at the end are padding.
         d_model: Width of the output.
         max_seq_len: The longest sequence. A longer one is refused.
         pad_id: The id that the output's Keras mask marks as padding.
@@ -119,7 +119,12 @@ class PositionalEmbedding(BaseLayer):
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         keep = get_keras_mask(inputs)
         if self.vocab_size is None:
-            # `fit` and `tf.data` drop a tensor's mask, but not the zeros that `Masking` leaves.
-            return ops.any(ops.not_equal(inputs, 0), axis=-1) if keep is None else keep
+            return _before_the_last_zeros(inputs) if keep is None else keep
         real = ops.not_equal(inputs, self.pad_id)
         return real if keep is None else ops.logical_and(keep, real)
+
+
+def _before_the_last_zeros(vectors: Tensor) -> Tensor:
+    """`fit` and `tf.data` drop a tensor's mask, but not the zeros that `Masking` leaves."""
+    filled = ops.cast(ops.any(ops.not_equal(vectors, 0), axis=-1), "int32")
+    return ops.cumsum(filled, axis=1) - filled < ops.sum(filled, axis=1, keepdims=True)

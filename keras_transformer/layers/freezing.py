@@ -18,7 +18,9 @@ def frozen_parts(model: keras.layers.Layer) -> list[str]:
 
 def freeze(model: keras.layers.Layer, paths: list[str]) -> None:
     """Train all parts of `model` but those at `paths`. With no paths, nothing changes."""
-    for path, part in _layers_and_weights(model).items() if paths else ():
+    # Each assignment reaches all below it, so the deeper parts come later.
+    parts = sorted(_layers_and_weights(model).items(), key=lambda item: item[0].count("/"))
+    for path, part in parts if paths else ():
         part.trainable = path not in paths
 
 

@@ -73,11 +73,19 @@ class SavesArguments(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: Config, *args: Any, **kwargs: Any) -> Self:
-        config = _from_format_1(config)
+        config = dict(config)
         for name in _SHARED_LAYERS:
             if isinstance(config.get(name), dict):
                 config[name] = keras.saving.deserialize_keras_object(config[name])
-        return super().from_config(config, *args, **kwargs)
+        try:
+            return super().from_config(config, *args, **kwargs)
+        except TypeError:
+            # Format 1 saved the encoder's defaults as if they had been given, and a subclass of
+            # the decoder's layers that fixes one of those refuses it.
+            rest = {k: v for k, v in config.items() if (k, v) not in _FORMAT_1_DEFAULTS.items()}
+            if "decoder_layer_cls" not in config or rest.keys() == config.keys():
+                raise
+        return super().from_config(rest, *args, **kwargs)
 
     def get_build_config(self) -> Config | None:
         config, frozen = super().get_build_config(), frozen_parts(self)
@@ -139,15 +147,3 @@ _FORMAT_1_DEFAULTS = {
         "defined_in": "keras_transformer.layers.feed_forward",
     },
 }
-
-
-def _from_format_1(config: Config) -> Config:
-    """Format 1 saved the encoder's defaults as if given, which overrode a decoder subclass's."""
-    encoder, decoder = (config.get(f"{side}_layer_cls") for side in ("encoder", "decoder"))
-    stock = [
-        isinstance(name, dict) and name["class"].startswith("keras_transformer>")
-        for name in (encoder, decoder)
-    ]
-    if stock != [True, False] or not isinstance(decoder, dict) or "format" in decoder:
-        return dict(config)
-    return {k: v for k, v in config.items() if (k, v) not in _FORMAT_1_DEFAULTS.items()}

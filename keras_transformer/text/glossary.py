@@ -5,6 +5,7 @@ import functools
 from keras_transformer.errors import InputError
 from keras_transformer.text import patterns
 from keras_transformer.text.cleaning import normalize
+from keras_transformer.text.reserved import HOLE
 from keras_transformer.text.strings import PYTHON, Array, Strings
 
 MAX_TERM_UNITS = 64
@@ -22,7 +23,7 @@ class Glossary:
     One with a capital matches as it is written, and all in capitals.
     """
 
-    def __init__(self, entries: tuple[tuple[str, str], ...]) -> None:
+    def __init__(self, entries: tuple[tuple[str, str], ...], span_pattern: str) -> None:
         self.table: dict[str, str] = {}
         lengths = set()
         for source, target in entries:
@@ -36,13 +37,14 @@ class Glossary:
                     f"The glossary gives {term!r} as {self.table[term]!r} and as {target!r}. "
                     "Keep one."
                 )
-            lengths.add(len(units_of(PYTHON, term)))
+            forms = term, PYTHON.sub(term, span_pattern, HOLE)  # in a sentence, a span is one unit
+            lengths.update(len(units_of(PYTHON, form)) for form in forms)
             if max(lengths) > MAX_TERM_UNITS:
                 raise InputError(
                     f"The glossary's term {term[:40]!r}… is over the limit of {MAX_TERM_UNITS} "
                     "words, spaces and marks."
                 )
-        self.table = {t.upper(): v for t, v in self.table.items() if t != t.lower()} | self.table
+        self.table = {t.upper(): v for t, v in self.table.items()} | self.table
         self.lengths = sorted(lengths, reverse=True)
 
     def find(self, ops: Strings, units: Array) -> tuple[Array, Array]:

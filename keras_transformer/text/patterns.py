@@ -3,34 +3,41 @@
 SPACE = r"[\pZ\t\n-\r\x1c-\x1f\x85]"
 ODD_SPACE = r"[^\PZ ]|[\t\n-\r\x1c-\x1f\x85]"
 # The soft hyphen, spaces of no width and control codes. U+200C and U+200D, which spell, stay.
-INVISIBLE = r"[\x00-\x08\xad\x{200b}\x{2060}\x{feff}]"
+INVISIBLE = (
+    r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\x{200b}\x{200e}\x{200f}\x{202a}-\x{202e}"
+    r"\x{2060}\x{2066}-\x{2069}\x{feff}]"
+)
 
 # Scripts that put no spaces between words. Each of their letters counts as a word.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}ー"
 LETTER = rf"(?:[^\PL{UNSPACED}]|\pN)"  # or digit, of any other script
-WORD = rf"{LETTER}(?:{LETTER}|[\pM_\x{{200c}}\x{{200d}}])*|\pL\pM*"
+WORD = rf"{LETTER}(?:_*{LETTER}|[\pM\x{{200c}}\x{{200d}}])*|\pL\pM*"
 
 _IN_URL = rf"[^\pZ\pC<>\"`()\[\]«»“”，。！？、；：「」（）\x{{1f000}}-\x{{1faff}}{UNSPACED}"
-_URL_PART = rf"[/=#_][{UNSPACED}]+|\({_IN_URL}]*\)|\[{_IN_URL}]*\]"
+_URL_PART = rf"[\x{{200c}}\x{{200d}}]|[/=#_][{UNSPACED}]+|\({_IN_URL}]*\)|\[{_IN_URL}]*\]"
 _URL_REST = rf"(?:{_URL_PART}|{_IN_URL}])*(?:{_URL_PART}|{_IN_URL}.,;:!?'’*…])"
-_DOMAIN = r"\b[\w-]+(?:\.[\w-]+)*\.(?:com|org|net|gov|edu|io|co\.[a-z]{2})(?:\.[a-z]{2})?\b"
+_NAME = r"[\p{Latin}\p{Cyrillic}\p{Greek}\pM\d"
+_DOMAIN = (
+    rf"{_NAME}](?:\.?{_NAME}-])*\.(?:com|org|net|gov|edu|io|co\.[a-z]{{2}})(?:\.[a-z]{{2}})?\b"
+)
 URL = rf"(?i:\b[a-z][a-z0-9+]{{1,15}}://|\bwww\.|\bmailto:){_URL_REST}|{_DOMAIN}(?:/{_URL_REST}|/)?"
-_NAME = r"[\p{Latin}\p{Cyrillic}\p{Greek}\d"
 EMAIL = rf"{_NAME}]{_NAME}._%+'-]*@{_NAME}-]+(?:\.{_NAME}-]+)+"
-CODE = r"```.+?```|``.+?``|`[^`]+`|<code\b[^<>]*>.*?</code>"
+CODE = r"(?s:```.+?```|``.+?``|`[^`]+`|<code\b[^<>]*>.*?</code>)"
 
 _PRINTF = r"[-+0#]?(?:\d+|\*)?(?:\.\d+|\.\*)?(?:hh?|ll?|z)?[sdifuxXeEgGcpr@]"
 # A program fills these in the order in which they stand, so that order must be kept.
 UNNUMBERED = rf"%{_PRINTF}|\{{(?:[:!][^{{}}\s]*)?\}}"
 PLACEHOLDER = (
-    rf"%%|%(?:\d+\$|\(\w+\)){_PRINTF}|{UNNUMBERED}|%\d\b|\$[A-Z_]{{2,}}\b"
-    r"|\{\{\{?[^{}]*\}?\}\}|\{%[^{}]*%\}|[$%#]?\{ ?[^{}\s]* ?\}"
+    rf"%%|%[A-Za-z_]{{3,}}%|%(?:\d+\$|\(\w+\)){_PRINTF}|{UNNUMBERED}|%\d\b|\$[A-Z_]{{2,}}\b"
+    r"|\{\{\{?[^{}]*\}?\}\}|[$%#]?\{ ?[^{}\s]* ?\}"
+    r"|&(?:amp|lt|gt|nbsp|copy|reg|trade|hellip|[mn]dash|euro|[lr]aquo|times|middot|bull);"
 )
 
-_TAG_BODY = r"""(?:[A-Za-z][\w:.-]*|\d+)(?:\s(?:[^<>"]|"[^"]*")*)?"""
-TAG = rf"</?{_TAG_BODY}/?>|<!--.*?-->"
+_TAG_BODY = r"""(?:[A-Za-z][\w:.-]*(?:\s(?:[^<>"]|"[^"]*")*)?|\d+)"""
+_TEMPLATE_TAG = r"\{%[^{}]*%\}|\{\{[#/^][^{}]*\}\}|\{\{else\}\}"
+TAG = rf"</?{_TAG_BODY}/?>|(?s:<!--.*?-->)|{_TEMPLATE_TAG}"
 INLINE_TAG = r"(?i)^</?(?:[abgisu]|em|strong|span|su[bp]|mark|small|font|\d+)\b"
-OPENING_TAG = r"^<\w(?:.*[^/])?>$"
+OPENING_TAG = r"(?s)^<\w(?:.*[^/])?>$|^\{\{[#^]|^\{%-? *(?:if|for|block|with|trans)"
 _PICTURE = (
     r"[\x{1f000}-\x{1faff}\x{2600}-\x{27bf}\x{2b00}-\x{2bff}\x{231a}\x{231b}\x{23e9}-\x{23fa}©®™]"
     r"|[\d#*]\x{fe0f}?\x{20e3}|[\pS\pPℹ]\x{fe0f}"
@@ -40,9 +47,9 @@ NONCHARACTER = r"[\x{fdd0}-\x{fdef}]"  # the reserved tokens are among these
 
 
 def number(digits: int) -> str:
-    """A number of at least that many digits, with its separators and any letters at its ends."""
+    """A number of at least that many digits, with its separators and any capitals at its ends."""
     groups = r"\b\d{2,3}(?:\pZ\d{3})+(?:[.,]\d+)?\b|\b\d(?:\pZ\d{3}){2,}(?:[.,]\d+)?\b"
-    return rf"{groups}|[A-Za-z]*\d(?:[.,'’:/-]?\d){{{digits - 1},}}[A-Za-z]*"
+    return rf"{groups}|[A-Z]*\p{{Nd}}(?:[.,'’:/-]?\p{{Nd}}){{{digits - 1},}}[A-Z]*"
 
 
 def spans(digits: int) -> str:

@@ -1,12 +1,13 @@
 """Cutting a text into pieces that a model can translate, but never inside a span or a term."""
 
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_transformer.text import patterns
-from keras_transformer.text.cleaning import LANGUAGE_TOKEN, clean
+from keras_transformer.text.cleaning import LANGUAGE_TOKEN
 from keras_transformer.text.glossary import units_of
 from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.sentences import join_sentences, split_sentences
@@ -32,7 +33,7 @@ def cut(
     text: str, preparation: Preparation, language: str, fits: Callable[[str], bool] | None = None
 ) -> Pieces:
     """Cut `text` into sentences and, with `fits`, halve those until each piece does."""
-    body, token = clean(text), ""
+    body, token = text.removeprefix("\ufeff").strip(), ""
     keeps_ends = body and preparation.enabled
     start, end = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
     if preparation.language_tokens and (found := compiled(LANGUAGE_TOKEN).match(body)):
@@ -49,9 +50,9 @@ def cut(
             return [token + piece]
         return halves(first, middle) + halves(middle, last)
 
-    cuts, place = [0], 0
-    for sentence in split_sentences(body, language)[:-1]:
-        place = max(body.find(sentence, place), place) + len(sentence)
+    cuts, place, flat = [0], 0, re.sub(r"\s", " ", body)  # a line break ends no sentence
+    for sentence in split_sentences(flat, language)[:-1]:
+        place = max(flat.find(sentence, place), place) + len(sentence)
         cuts += [] if inside[min(place, len(body))] else [place]
     ranges = zip(cuts, [*cuts[1:], len(body)], strict=True)
     texts = [piece for first, last in ranges for piece in halves(first, last)]

@@ -14,10 +14,10 @@ import re2
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike, replacing_file
 from keras_transformer.text import patterns, spelling
-from keras_transformer.text.cleaning import LANGUAGE_TOKEN, LINE_BREAK, clean, normalize
+from keras_transformer.text.cleaning import LANGUAGE_TOKEN, clean, normalize
 from keras_transformer.text.glossary import Glossary, glossary_of, units_of
 from keras_transformer.text.reserved import HOLE, TOKENS
-from keras_transformer.text.spans import Spans, put_back, take_out
+from keras_transformer.text.spans import Spans, percentages, put_back, take_out, without_copies
 from keras_transformer.text.strings import PYTHON, Array, Strings, compiled
 
 FILE = "preparation.json"
@@ -160,7 +160,7 @@ class Preparation:
     @functools.cached_property
     def terms(self) -> Glossary:
         """The tables that follow from `glossary`."""
-        return glossary_of(self.glossary)
+        return glossary_of(self.glossary, self.span_pattern)
 
     @functools.cached_property
     def span_pattern(self) -> str:
@@ -193,17 +193,18 @@ class Preparation:
         start = ops.sub(text, f"(?s)^({patterns.SPACE}*).*", r"\1")
         end = ops.sub(text, f"(?s)^.*?({patterns.SPACE}*)$", r"\1")
         start, end = (ops.where(body == "", "", space) for space in (start, end))
-        body, language = ops.sub(body, LINE_BREAK, " "), ""
+        language = ""
         if self.language_tokens:
-            language = ops.sub(body, f"({LANGUAGE_TOKEN} ?)?.*", r"\1")
+            language = ops.sub(body, f"(?s)({LANGUAGE_TOKEN} ?)?.*", r"\1")
             body = ops.sub(body, f"{LANGUAGE_TOKEN} ?", "")
 
         parts = ops.split(body, self.span_pattern)
-        between = ops.where(ops.places(parts) % 2 == 0, normalize(ops, parts, self.nfc), HOLE)
+        is_span = (ops.places(parts) % 2 == 1) & ~percentages(ops, parts)
+        between = ops.where(is_span, HOLE, normalize(ops, parts, self.nfc))
         units = units_of(ops, ops.sub(ops.join(between), "^ +| +$", ""))
-        span_texts = ops.concat([ops.array([""]), parts[1::2]])
+        span_texts = ops.concat([ops.array([""]), ops.select(parts, is_span)])
         texts = ops.take(span_texts, ops.where(units == HOLE, ops.running_count(units == HOLE), 0))
-        targets, covered = self.terms.find(ops, units)
+        targets, covered = self.terms.find(ops, ops.where(units == HOLE, texts, units))
         capitals = spelling.in_capitals(ops, ops.join(units)) & self.case
         if self.case:
             odd = capitals | self.spelling.in_title_case(ops, units)
@@ -221,12 +222,16 @@ class Preparation:
 
     def restore(self, ops: Strings, translation: Array, prepared: Prepared) -> Array:
         """Undo `prepare` on the model's translation."""
-        translation = ops.where(prepared.capitals, ops.upper(translation), translation)
-        restored = ops.when(
-            ops.size(prepared.spans.texts) > 0,
-            lambda: put_back(ops, translation, prepared.spans),
-            ops.sub(translation, f"[{TOKENS}]", ""),
-        )
+
+        def cased(text: Array) -> Array:
+            return ops.where(prepared.capitals, ops.upper(text), text)
+
+        def with_spans() -> Array:
+            text = without_copies(ops, ops.split(translation, self.span_pattern), prepared.spans)
+            return put_back(ops, cased(text), prepared.spans)
+
+        without = ops.sub(cased(translation), f"[{TOKENS}]", "")
+        restored = ops.when(ops.size(prepared.spans.texts) > 0, with_spans, without)
         return (
             prepared.start
             + ops.where(prepared.text == "", prepared.untranslated, restored)

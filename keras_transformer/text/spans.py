@@ -41,8 +41,7 @@ def take_out(
         members = members & (ops.count(members) <= len(family.tokens))  # all of them, or none
         places = ops.where(members, ops.running_count(members) - 1, 0)
         units = ops.where(members, ops.take(ops.array(list(family.tokens)), places), units)
-    is_word, nothing = ops.has(units, r"^[\pL\pN]"), ops.array([""])
-    before, after = ops.concat([nothing, units])[:-1], ops.concat([units, nothing])[1:]
+    is_word, (before, after) = ops.has(units, r"^[\pL\pN]"), _neighbours(ops, units)
     columns = texts, families, units, before, after, ops.running_count(is_word)
     spans = Spans._make([*(ops.select(x, is_span) for x in columns), ops.count(is_word)])
     # A word goes on past <b>, but not past <br>, an emoji or a placeholder that is left out.
@@ -57,6 +56,19 @@ def families_of(ops: Strings, texts: Array) -> Array:
     is_mark = ops.has(texts, f"^(?:{patterns.TAG}|{patterns.EMOJI})$")
     is_slot = ops.has(texts, f"^(?:{patterns.UNNUMBERED})$")
     return ops.where(is_mark, _MARK, ops.where(is_slot, _SLOT, _WORD))
+
+
+def percentages(ops: Strings, parts: Array) -> Array:
+    """Which of a sentence's `parts` only look like a placeholder, as "%i" does in "5%ige"."""
+    before, after = _neighbours(ops, parts)
+    return ops.has(parts, "^%[^%]*$") & ops.has(before, r"\d$") & ops.has(after, r"^\pL")
+
+
+def without_copies(ops: Strings, parts: Array, spans: Spans) -> Array:
+    """A translation's `parts` joined, less any span that the model has spelled out by itself."""
+    copied = ops.count(parts[:, None] == spans.texts[None], 1) > 0
+    copied = copied & (ops.places(parts) % 2 == 1) & ~ops.has(parts, patterns.NONCHARACTER)
+    return ops.join(ops.where(copied, "", parts))
 
 
 def put_back(ops: Strings, translation: Array, spans: Spans) -> Array:
@@ -137,6 +149,11 @@ def _insert_holes(ops: Strings, translation: Array, spans: Spans, wanted: Array)
     holes = ops.join_by(ops.where(places < 0, "", HOLE), places, 2 * count + 2)
     words = ops.concat([parts[1::2], ops.array([""])])
     return ops.join(holes[::2] + gaps + holes[1::2] + words)
+
+
+def _neighbours(ops: Strings, parts: Array) -> tuple[Array, Array]:
+    nothing = ops.array([""])
+    return ops.concat([nothing, parts])[:-1], ops.concat([parts, nothing])[1:]
 
 
 def _tidy(ops: Strings, text: Array) -> Array:

@@ -27,8 +27,8 @@ def new_model(
 ) -> Transformer:
     """An untrained model."""
     positions: dict[str, Any] = {"rotary_base": _ROTARY_BASE} if recipe.rotary else {}
-    # Beside rotary positions, sinusoids still help the decoder not to repeat itself. But CTranslate2
-    # can run both only with the norm first.
+    # Beside rotary positions, sinusoids still help the decoder not to repeat itself. But
+    # CTranslate2 can run both only with the norm first.
     if recipe.rotary and not recipe.norm_first:
         positions["sinusoid_layout"] = "none"
     model = Transformer(

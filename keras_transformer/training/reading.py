@@ -75,6 +75,7 @@ def read(
 
     if request.start is not None:
         tokenizer, preparation = request.start.tokenizer, request.start.preparation
+        preparation = real_input.with_words_of(sample, preparation)
     elif is_format_1:
         tokenizer = Tokenizer.load(folder.training)
         preparation = Preparation.for_vocabulary(tokenizer.vocabulary)
@@ -133,6 +134,7 @@ def _identity(
     values |= {x: getattr(request.classes.get(x), "__name__", None) for x in presets.CLASSES}
     weights = [] if request.start is None else request.start.model.get_weights()
     return values | {
+        "preset": request.preset,
         "training_corpus": fingerprint,
         "validation_corpus": _digest(text.encode() for pair in validation or () for text in pair),
         "init": _digest(weight.tobytes() for weight in weights),

@@ -1,6 +1,7 @@
 """Readying a new model for real input: its rules for text, and its corpus as it will see text."""
 
 import collections
+import dataclasses
 import re
 from collections.abc import Sequence
 
@@ -29,6 +30,16 @@ def preparation_for(sample: Sequence[Pair], reserved_tokens: bool) -> Preparatio
         copy_letterless=20 * spelled_out < len(sample),
         number_digits=_number_digits(sample, reserved_tokens),
         reserved_tokens=reserved_tokens,
+    )
+
+
+def with_words_of(sample: Sequence[Pair], preparation: Preparation) -> Preparation:
+    """For fine-tuning: the words of the new corpus are no typos either."""
+    if not preparation.from_corpus:
+        return preparation
+    words = spelling.words_of_corpus(normalize(PYTHON, source) for source, _ in sample)
+    return dataclasses.replace(
+        preparation, words=tuple(dict.fromkeys([*preparation.words, *words]))
     )
 
 

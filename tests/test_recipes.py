@@ -1,0 +1,97 @@
+"""The recipe that `train` fits to a corpus, and the start that it gives a new model."""
+
+import dataclasses
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import SMALL, random_batch, small_model
+
+import keras_transformer as kt
+from keras_transformer.corpora.survey import Survey
+from keras_transformer.fitting.guidance import AttentionGuide
+from keras_transformer.text.aligned_embeddings import pull_together
+from keras_transformer.text.batching import Sequences
+from keras_transformer.training import tailoring
+from keras_transformer.training.presets import choose_recipe
+
+
+def chosen(pairs, preset="tiny", cores=2, **flags):
+    found = Survey(pairs, "", [("source", "x" * 70)], [])
+    return tailoring.tailor(choose_recipe(preset, flags, None), flags, found, cores)
+
+
+def test_dropout_grows_with_the_epochs_and_the_batch_with_the_run():
+    rates = [chosen(pairs)["dropout_rate"] for pairs in (1_000_000, 30_000, 10_000, 500)]
+    assert rates == sorted(set(rates)) and (rates[0], rates[-1]) == (0, 0.3)
+    batches = [chosen(30_000, minutes=minutes)["batch_tokens"] for minutes in (1, 10, 60)]
+    assert batches == sorted(set(batches))
+    assert chosen(30_000, "small", minutes=10)["consistency"] == 0
+    assert "consistency" not in chosen(5000, "small")
+
+
+def test_only_a_large_corpus_with_a_long_run_gets_a_larger_model():
+    assert "d_model" not in chosen(3_000_000) and "d_model" not in chosen(30_000, minutes=2000)
+    widths = [chosen(3_000_000, cores=30, minutes=m)["d_model"] for m in (20, 120, 3000)]
+    assert widths == [192, 256, 512]
+
+
+def test_flags_win():
+    flags = {"minutes": 3000, "dropout_rate": 0.5, "batch_tokens": 99, "num_heads": 2}
+    assert chosen(3_000_000, cores=30, **flags) == {}
+
+
+@pytest.mark.parametrize("name", ["classic", "base", "big"])
+def test_the_papers_presets_stay_the_papers(name):
+    recipe = kt.PRESETS[name]
+    assert not (recipe.rotary or recipe.made_pairs or recipe.aligned_start)
+    assert name not in tailoring.PRESETS
+
+
+@pytest.mark.slow
+def test_the_choices_are_printed_and_a_resumed_run_keeps_them(tmp_path, capfd):
+    options = {name: value for name, value in SMALL.items() if name != "batch_tokens"}
+    first = kt.train(kt.demo_pairs(100), tmp_path, epochs=0.1, **options)
+    assert "--dropout-rate 0.0 --batch-tokens 512" in capfd.readouterr().err
+    assert first.preparation.reserved_tokens and first.model.get_config()["rotary"]
+    kt.train(kt.demo_pairs(100), tmp_path, epochs=5, **options)  # anew, it would get dropout
+    assert "Resuming from step" in capfd.readouterr().err
+    record = json.loads((tmp_path / "training" / "run.json").read_text())
+    assert record["chosen"]["dropout_rate"] == 0
+    assert record["chosen"].keys() <= dataclasses.asdict(kt.PRESETS["tiny"]).keys()
+    with pytest.raises(kt.InputError, match="--made-pairs was 0.2, not 0"):
+        kt.train(kt.demo_pairs(100), tmp_path, epochs=6, made_pairs=0, **options)
+
+
+def test_an_embedding_starts_nearest_its_translations():
+    rng = np.random.default_rng(0)
+    sources = [[*rng.choice(np.arange(4, 24), 4, replace=False), 3] for _ in range(300)]
+    targets = [[*(np.array(row[-2::-1]) + 20), 3] for row in sources]
+    start = rng.normal(size=(44, 64)).astype("float32") / 8
+    vectors = pull_together(start, Sequences.of(sources), Sequences.of(targets))
+    likeness = vectors @ vectors.T - 2 * np.eye(44)
+    np.testing.assert_array_equal(likeness[4:24].argmax(1), np.arange(24, 44))
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+def test_the_guide_turns_attention_to_the_like_piece_and_then_stops():
+    (source, _), _ = random_batch(40)
+    labels = np.where(source != 0, np.roll(source, 1, axis=1), 0)
+    labels[:, 0] = source[:, 1]
+    inputs = source, np.pad(labels[:, :-1], [(0, 0), (1, 0)], constant_values=2)
+    model, guide = small_model(dropout_rate=0.0), AttentionGuide(np.eye(12), steps=80)
+
+    def on_the_like_piece():
+        with kt.record_attention() as records:
+            model(inputs)
+        like = (labels[:, :, None] == source[:, None]) & (labels != 0)[..., None]
+        return (records[-1][1].numpy()[:, 0] * like).sum() / (labels != 0).sum(), records
+
+    before, records = on_the_like_piece()
+    assert float(guide(records, source, labels, 0, tf.constant(80))) == 0
+    model.attention_guide = guide
+    model.compile(keras.optimizers.Adam(0.02), lambda y, logits: 0 * logits[..., 0])
+    assert model.fit(inputs, labels, batch_size=40, epochs=40, verbose=0).history["loss"][-1] == 0
+    assert on_the_like_piece()[0] > before + 0.25
