@@ -135,7 +135,8 @@ def _gradients(model: CompiledModel, part: Batch, all_tokens: Tensor) -> tuple[l
     if model.consistency:
         part, all_tokens = twice(part), 2 * all_tokens
     guide = model.attention_guide
-    with tf.GradientTape() as tape, record_attention() if guide else nullcontext([]) as records:
+    recording: Any = record_attention() if guide else nullcontext()
+    with tf.GradientTape() as tape, recording as records:
         loss, record = _loss(model, part, training=True)
         if guide:  # it is trained on, but not reported
             loss += guide(

@@ -25,7 +25,7 @@ class Glossary:
 
     def __init__(self, entries: tuple[tuple[str, str], ...], span_pattern: str) -> None:
         self.table: dict[str, str] = {}
-        lengths = set()
+        lengths: set[int] = set()
         for source, target in entries:
             if not (isinstance(source, str) and isinstance(target, str)):
                 raise InputError(f"A glossary holds text, not {source!r}: {target!r}.")

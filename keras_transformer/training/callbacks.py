@@ -21,7 +21,7 @@ from keras_transformer.training.reporting import Reporter, say
 from keras_transformer.training.validation import Validator
 
 _STEPS_IN_A_LOG_ROW = 50
-_VALIDATION_SHARE = 0.03  # of a run's minutes. Past it, the next validation waits
+_VALIDATION_SHARE = 0.03  # of a run's minutes. Past it, a validation is skipped
 
 
 class Steering(keras.callbacks.Callback):
@@ -48,6 +48,7 @@ class Steering(keras.callbacks.Callback):
         self._clock_zero: float | None = None
         self._saved_seconds = state.seconds
         self._validation_seconds = 0.0
+        self._part = 0  # the fifth of the run that the last step was in
 
     @property
     def out_of_patience(self) -> bool:
@@ -93,7 +94,8 @@ class Steering(keras.callbacks.Callback):
         validated = self.budget.progress(RunState(state.validated_step, state.validated_seconds))
         part, last_part = (int(p * self.budget.validations) for p in (progress, validated))
         affordable = self._validation_seconds <= _VALIDATION_SHARE * self.budget.seconds * progress
-        validates = part > last_part and bool(affordable or progress == 1 or options.patience)
+        is_due, self._part = part > max(last_part, self._part), part
+        validates = is_due and bool(affordable or progress == 1 or options.patience)
         validates = validates or state.step % options.validate_steps == 0
         if self.reporter is not None:
             self.reporter.show(progress, row["loss"])
