@@ -218,6 +218,7 @@ def test_all_replicas_skip_a_step_in_which_the_second_overflows(clipping, strate
 
 
 @pytest.mark.parametrize("cls", [kt.FusedAdam, kt.BatchedMuon])
+@pytest.mark.slow
 def test_the_optimisers_in_float64(cls):
     models = [small_model(dropout_rate=0.0, dtype=dtype) for dtype in ("float32", "float64")]
     models[1].set_weights(models[0].get_weights())

@@ -36,6 +36,7 @@ def test_keras_files(name):
     assert int(model.optimizer.iterations) == 3
 
 
+@pytest.mark.slow
 def test_keras_files_with_every_class_open_in_a_new_process():
     """They name modules that have moved since, and nothing has registered the classes yet."""
     script = """

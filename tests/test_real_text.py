@@ -51,6 +51,7 @@ def untrained():
     ],
 )
 @pytest.mark.parametrize("eagerness", [-20, 20])
+@pytest.mark.slow
 def test_the_search_writes_each_required_token_once_and_no_other(untrained, options, eagerness):
     tokenizer, bias = untrained.tokenizer, untrained.model.output_projection.bias
     reserved, before = tokenizer.reserved_ids, bias.numpy()
@@ -90,6 +91,7 @@ def test_a_wide_beam_finds_the_best_result_that_has_the_token():
 
 
 @pytest.mark.parametrize("kind", ["with tokens", "of the first release"])
+@pytest.mark.slow
 def test_the_live_model_and_the_saved_model_keep_every_span(kind, untrained, translator, tmp_path):
     live = untrained if kind == "with tokens" else translator
     options = {"glossary": {"Paris": "巴里"}, "beam_size": 2, "max_length": 20}

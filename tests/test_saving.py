@@ -152,6 +152,7 @@ def test_a_path_does_not_depend_on_the_names_that_keras_makes_up():
 
 
 @pytest.mark.parametrize("kind", ["ids", "vectors", "language model"])
+@pytest.mark.slow
 def test_keras_export_and_summary_after_fit(kind, tmp_path):
     if kind == "language model":
         model, x = kt.LanguageModel(1, 16, 2, 24, 12), X[1]

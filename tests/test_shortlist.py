@@ -100,6 +100,7 @@ def test_a_fault_in_a_long_text_is_given_its_place(translator):
         translator.make_shortlist(["a"] * 5000 + [None])
 
 
+@pytest.mark.slow
 def test_the_commands_read_a_shortlist_from_text(translator, cli, refused, tmp_path):
     source, known, blank = (tmp_path / name for name in ("new.en", "known.zh", "blank.zh"))
     texts = [*DATES, *PHRASES[:4]]

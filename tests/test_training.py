@@ -255,6 +255,7 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path, cli, translator):
     assert float(after["val_loss"]) == pytest.approx(float(before["val_loss"]), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_does_not_depend_on_the_order_of_the_variables(tmp_path, translator):
     recipe = dataclasses.replace(kt.PRESETS["tiny"], **SMALL)
     first, second = (models.new_model(recipe, translator.tokenizer, "float32", {}) for _ in "ab")

@@ -222,6 +222,7 @@ class Preparation:
 
     def restore(self, ops: Strings, translation: Array, prepared: Prepared) -> Array:
         """Undo `prepare` on the model's translation."""
+        translation = ops.sub(translation, r"\x00", "")  # TensorFlow's `upper` would stop at it
 
         def cased(text: Array) -> Array:
             return ops.where(prepared.capitals, ops.upper(text), text)
