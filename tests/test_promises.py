@@ -50,4 +50,4 @@ def test_the_releases_examples_and_docs_run_unchanged(tmp_path):
         file.extractall(tmp_path, filter="data")
     tests = ["tests/test_examples.py", "tests/test_subclassing.py", "-k"]
     tests += ["not links and not all_the_way"]
-    assert " passed" in python("-m", "pytest", "-q", "-p", "no:xdist", *tests, cwd=tmp_path)
+    assert " passed" in python("-m", "pytest", "-v", "-p", "no:xdist", *tests, cwd=tmp_path)
