@@ -22,6 +22,10 @@ class _NotYetImported:
         self.name = name
 
     def from_config(self, config: dict[str, Any]) -> Any:
+        if self.name == "CastWithMask":  # not public, but in stored files
+            from keras_transformer.keras_internals import CastWithMask
+
+            return CastWithMask.from_config(config)
         return __getattr__(self.name).from_config(config)
 
 
@@ -29,5 +33,5 @@ class _NotYetImported:
 def _register(keras: Any) -> None:
     """Make `import keras_transformer` enough for `keras.models.load_model` to find our classes."""
     registry = keras.saving.get_custom_objects()
-    for name in filter(lambda name: name[0].isupper(), __all__):
+    for name in filter(lambda name: name[0].isupper(), [*__all__, "CastWithMask"]):
         registry.setdefault(f"{__name__}>{name}", _NotYetImported(name))

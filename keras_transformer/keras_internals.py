@@ -54,7 +54,21 @@ class MaskCarrier(keras.layers.Layer):
         if (keep := get_keras_mask(x)) is None:
             return x
         cast = self.dtype_policy.convert_input(x, self.autocast, self.input_dtype)
+        if _symbolic(x) and cast is not x:  # when a Functional model runs, only a layer keeps it
+            return CastWithMask(dtype=self.dtype_policy)(x)
         return with_keras_mask(cast, keep)
+
+
+@keras.saving.register_keras_serializable(package="keras_transformer")
+class CastWithMask(keras.layers.Layer):
+    """Casts to its compute dtype and keeps the mask. A file from an older Keras may hold it."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        self.supports_masking = True
+
+    def call(self, x: Any) -> Any:
+        return ops.cast(x, self.compute_dtype)
 
 
 def _symbolic(x: Any) -> bool:

@@ -56,8 +56,9 @@ def test_layer(cls, policy, tmp_path):
     assert {weight.dtype for weight in layer.weights} == {"float32"}
     np.testing.assert_array_equal(eager._keras_mask, IDS != 0)
 
-    def pool(x):
-        return keras.layers.GlobalAveragePooling1D()(x)
+    def pool(x):  # in Keras 3.10, its own layers drop the mask of an input that they must cast
+        dtype = keras.backend.standardize_dtype(x.dtype)
+        return keras.ops.cast(keras.layers.GlobalAveragePooling1D(dtype=dtype)(x), "float32")
 
     pooled = keras.layers.Concatenate()([pool(symbolic), pool(embedding(inputs[1]))])
     model = keras.Model(inputs, pooled)

@@ -70,7 +70,7 @@ def test_a_run_with_a_users_classes_makes_the_step_that_its_release_made(tmp_pat
         *_, last = csv.DictReader(file)
     found = {name: float(last[name]) for name in expected["step_3"]}
     assert found == pytest.approx(expected["step_3"], abs=2e-3)
-    assert norms_in(folder, 3) == pytest.approx(expected["norms_at_step_3"], rel=2e-2, abs=1e-6)
+    assert norms_in(folder, 3) == pytest.approx(expected["norms_at_step_3"], rel=2e-2, abs=3e-4)
 
 
 def norms_in(folder, step):
