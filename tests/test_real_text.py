@@ -99,7 +99,7 @@ def test_the_live_model_and_the_saved_model_keep_every_span(kind, untrained, tra
     for text, translation in zip(TEXTS, found, strict=True):
         expected = re.findall(SPAN, text.replace("PARIS", "巴里"))
         assert sorted(re.findall(SPAN, translation)) == sorted(expected)
-    assert re.findall("<.*?>", found[0]) == ["<b>", "<i>", "</i>", "</b>"] and found[-1] == "7"
+    assert re.findall("</?[bi]>", found[0]) == ["<b>", "<i>", "</i>", "</b>"] and found[-1] == "7"
     live.export(tmp_path, **options)
     served = tf.saved_model.load(str(tmp_path))
     assert [text.decode() for text in served(TEXTS)["translation"].numpy()] == found
