@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from keras_transformer import __version__
-from keras_transformer.cli import models, training, translating
+from keras_transformer.cli import documents, models, serving, training, translating
 from keras_transformer.errors import InputError, Interrupted, MissingExtraError, TrainingError
 
 
@@ -21,6 +21,8 @@ def command() -> None:
 for subcommand in (
     training.train,
     translating.translate,
+    documents.translate_file,
+    serving.serve,
     translating.evaluate,
     translating.score,
     models.export,

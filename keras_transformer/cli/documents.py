@@ -1,0 +1,5 @@
+"""The `translate-file` command."""
+
+import click
+
+translate_file = click.Command("translate-file")

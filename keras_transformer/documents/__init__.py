@@ -1,0 +1,1 @@
+"""Files that keep their structure: segments out, translations in."""
