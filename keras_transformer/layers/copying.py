@@ -30,3 +30,8 @@ def copy_model(model: Model, **changes: Any) -> Model:
             )
     freeze(copy, frozen_parts(model))
     return copy
+
+
+def saveable(model: Model) -> Model:
+    """`model`, or a copy without the optimiser, whose slots would triple the file."""
+    return copy_model(model) if model.compiled else model

@@ -5,8 +5,12 @@ Each has `encode`, from strings `[batch]` to ragged ids with the end token, and 
 because the "fast" one ignores byte fallback and cuts byte-pair vocabularies wrongly.
 """
 
+from typing import Any
+
 import tensorflow as tf
 import tensorflow_text
+
+from keras_transformer.text.cleaning import LANGUAGE_TOKEN
 
 
 class GraphTokenizer(tf.Module):
@@ -24,29 +28,40 @@ class GraphTokenizer(tf.Module):
         return tf.strings.regex_replace(self.pieces.detokenize(ids), self.escaped, self.character)
 
 
-class MarianGraphTokenizer(tf.Module):
-    """The graph form of `MarianTokenizer`. It encodes the source and decodes the target."""
+class ImportedGraphTokenizer(tf.Module):
+    """The graph form of an `ImportedTokenizer`. It encodes the source and decodes the target."""
 
-    def __init__(self, source_model: bytes, vocabulary: list[str], language_token: str) -> None:
+    def __init__(self, tokenizer: Any) -> None:
         super().__init__()
-        self.pieces = tensorflow_text.SentencepieceTokenizer(source_model, out_type=tf.string)
-        self.language_token = language_token
+        vocabulary, silent = tokenizer.vocabulary, tokenizer.silent_ids
+        self.pieces = tensorflow_text.SentencepieceTokenizer(
+            tokenizer.source_model, out_type=tf.string
+        )
+        self.prefix = tokenizer.source_prefix and tokenizer.source_prefix + " "
+        self.languages, self.unk_id = " ".join(tokenizer.language_tokens), tokenizer.unk_id
         self.ids = tf.lookup.StaticHashTable(
             tf.lookup.KeyValueTensorInitializer(vocabulary, tf.range(len(vocabulary))),
-            default_value=vocabulary.index("<unk>"),
+            default_value=self.unk_id,
         )
-        special = ("</s>", "<unk>", "<pad>")
-        self.texts = tf.constant(["" if p in special else p.replace("▁", " ") for p in vocabulary])
+        self.texts = tf.constant(
+            ["" if i in silent else piece.replace("▁", " ") for i, piece in enumerate(vocabulary)]
+        )
 
     def encode(self, text: tf.Tensor) -> tf.RaggedTensor:
-        rest = tf.strings.regex_replace(text, self.language_token, "")
+        pattern = LANGUAGE_TOKEN if self.languages else "^$"  # which takes nothing away
+        has_own = tf.strings.regex_replace(text, pattern, "") != text
+        text = tf.where(has_own | (text == ""), text, self.prefix + text)
+        rest = tf.strings.regex_replace(text, pattern, "")
         length = tf.strings.length(text) - tf.strings.length(rest)
         language = tf.strings.substr(text, tf.zeros_like(length), length)[:, None]
-        pieces = [
-            tf.ragged.boolean_mask(language, language != ""),
-            self.pieces.tokenize(rest),
-            tf.fill(tf.shape(language), "</s>"),
-        ]
+        known = (language == "") | (self.ids.lookup(language) != self.unk_id)
+        message = f"A text names a language that the model lacks. It has {self.languages}."
+        with tf.control_dependencies([tf.debugging.Assert(tf.reduce_all(known), [message])]):
+            pieces = [
+                tf.ragged.boolean_mask(language, language != ""),
+                self.pieces.tokenize(rest),
+                tf.fill(tf.shape(language), "</s>"),
+            ]
         return tf.ragged.map_flat_values(self.ids.lookup, tf.concat(pieces, axis=1))
 
     def decode(self, ids: tf.Tensor | tf.RaggedTensor) -> tf.Tensor:

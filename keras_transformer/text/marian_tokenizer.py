@@ -1,61 +1,62 @@
 """The tokenizer of Marian (OPUS-MT) models."""
 
+import functools
 import json
 import re
-from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import sentencepiece
-
+from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import LANGUAGE_TOKEN
-from keras_transformer.text.tokenizer import Tokenizer, require_list
+from keras_transformer.text.imported_tokenizer import ImportedTokenizer
 
 
-class MarianTokenizer(Tokenizer):
-    """A SentencePiece model for each language cuts the text, and one table gives the ids."""
+class MarianTokenizer(ImportedTokenizer):
+    """A SentencePiece model for each language cuts the text, and one table gives the ids.
+
+    A text that starts with a language token of its own does not get the `source_prefix`.
+    """
 
     kind = "marian"
 
-    def __init__(self, source_model: bytes, target_model: bytes, ids: dict[str, int]) -> None:
-        self.source_model, self.target_model, self.ids = source_model, target_model, ids
-        self._source = sentencepiece.SentencePieceProcessor(model_proto=source_model)
-        self._target = sentencepiece.SentencePieceProcessor(model_proto=target_model)
-        self.vocabulary = sorted(ids, key=ids.__getitem__)
-        self.eos_id, self.unk_id = ids["</s>"], ids["<unk>"]
-        self.pad_id = self.bos_id = ids["<pad>"]
-        # To a model for one pair of languages, ">>Komm<<" is text. "^$" matches nothing in it.
-        multilingual = any(re.fullmatch(LANGUAGE_TOKEN, piece) for piece in ids)
-        self._language_token = LANGUAGE_TOKEN if multilingual else "^$"
+    def __init__(
+        self, source_model: bytes, target_model: bytes, ids: dict[str, int], source_prefix: str = ""
+    ) -> None:
+        vocabulary = sorted(ids, key=ids.__getitem__)
+        super().__init__(source_model, target_model, vocabulary, source_prefix)
 
-    def encode(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
-        require_list(texts)
-        processor, rows = self._target if target else self._source, []
-        for text in texts:
-            language = list(filter(None, re.findall(self._language_token, text)))
-            pieces = language + processor.encode(text.removeprefix("".join(language)), out_type=str)
-            rows.append([self.ids.get(piece, self.unk_id) for piece in pieces] + [self.eos_id])
-        return rows
+    @functools.cached_property
+    def language_tokens(self) -> list[str]:
+        return [piece for piece in self.vocabulary if re.fullmatch(LANGUAGE_TOKEN, piece)]
 
-    def decode(self, ids: Iterable[Iterable[int]]) -> list[str]:
-        special = {self.pad_id, self.eos_id, self.unk_id}
-        texts = ("".join(self.vocabulary[i] for i in map(int, r) if i not in special) for r in ids)
-        return [text.replace("▁", " ").strip(" ") for text in texts]
+    def _pieces(self, text: str, target: bool) -> list[str]:
+        # To a model for one pair of languages, ">>Komm<<" is text.
+        if target or not text or not self.language_tokens:
+            return super()._pieces(text, target)
+        if self.source_prefix and not re.match(LANGUAGE_TOKEN, text):
+            text = f"{self.source_prefix} {text}"
+        language = re.findall(LANGUAGE_TOKEN, text)
+        if language and language[0] not in self.ids:
+            raise InputError(
+                f"The model has no language {language[0]}. It has {' '.join(self.language_tokens)}."
+            )
+        return language + self._source.encode(text.removeprefix("".join(language)), out_type=str)
 
-    def in_graph(self) -> Any:
-        from keras_transformer.text.graph_tokenizers import MarianGraphTokenizer
-
-        return MarianGraphTokenizer(self.source_model, self.vocabulary, self._language_token)
+    def share_of_pieces_without_ids(self) -> tuple[int, int]:
+        """How many of the source's pieces the vocabulary lacks, and how many there are."""
+        pieces = self._source.id_to_piece(list(range(self._source.vocab_size())))
+        return sum(piece not in self.ids for piece in pieces), len(pieces)
 
     def save(self, folder: PathLike) -> None:
         folder = Path(folder)
         (folder / "source.spm").write_bytes(self.source_model)
         (folder / "target.spm").write_bytes(self.target_model)
         (folder / "vocab.json").write_text(json.dumps(self.ids))
+        self._save_options(folder)
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
         names = ("source.spm", "target.spm", "vocab.json")
         source, target, ids = ((Path(folder) / name).read_bytes() for name in names)
-        return cls(source, target, json.loads(ids))
+        return cls(source, target, json.loads(ids), **cls._load_options(folder))

@@ -32,6 +32,7 @@ class Tokenizer:
     """
 
     kind = "sentencepiece"
+    source_prefix = ""  # what `encode` puts before each source. Only a pretrained model has one
 
     def __init__(self, model: bytes) -> None:
         self.source_model = self.target_model = model
