@@ -1,33 +1,56 @@
 """Process-wide settings for speed on a CPU. Importing the library changes none of them."""
 
 import ctypes
+import functools
 import os
 import platform
 
 # glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, in bytes.
 _MALLOC_OPTIONS = {-1: 1 << 30, -2: 1 << 27, -3: 1 << 25}
+_threads: int | None = None
+
+
+def set_threads(count: int | None) -> None:
+    """Work as if `count` cores were usable, or with None as many as there are.
+
+    TensorFlow's own threads follow only if `configure_cpu` comes after this, and before its import.
+    """
+    global _threads
+    if count is not None and count < 1:
+        raise ValueError(f"The number of threads is at least 1. Received: {count}")
+    _threads = count
 
 
 def usable_cores() -> int:
-    """The number of cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """What `set_threads` was given, or the cores that affinity and a container's quota allow."""
+    return _threads or _allowed_cores()
 
 
-def configure_cpu(task: str) -> None:
+@functools.cache
+def _allowed_cores() -> int:
+    import loky
+
+    return loky.cpu_count()
+
+
+def configure_cpu(task: str, threads: int | None = None) -> None:
     """Set this process up for "training" or for "decoding", as the command line does.
 
     Call it before TensorFlow is imported. What the environment already sets is left alone.
+    `threads` is the number of cores to use: by default all, within a container's quota.
     """
     if task not in ("training", "decoding"):
         raise ValueError(f"`task` is 'training' or 'decoding'. Received: {task!r}")
+    if threads is not None:
+        set_threads(threads)
     if platform.machine().lower() in ("x86_64", "amd64"):
         # oneDNN plans each product's shape once: good in training, bad in a loop of growing shapes.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1" if task == "training" else "0")
-    if usable_cores() <= 2:
-        # Two parts of a batch, or two batches, run side by side. Each needs a core to itself.
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    # TensorFlow sizes its pools by the host's cores, whatever the quota. On two cores, two parts of
+    # a batch, or two batches, run side by side, and each needs a core to itself.
+    cores = usable_cores()
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(cores if cores > 2 else 1))
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores))
     if platform.libc_ver()[0] == "glibc" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
         # glibc hands each large tensor's pages back to the kernel, which must then zero them again.
         for option, size in _MALLOC_OPTIONS.items():

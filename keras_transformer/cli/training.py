@@ -8,6 +8,7 @@ import click
 
 from keras_transformer.cli import options as shared
 from keras_transformer.cli.startup import find_class, start_tensorflow
+from keras_transformer.cli.threads import threads
 from keras_transformer.errors import InputError
 from keras_transformer.training import presets
 
@@ -44,6 +45,7 @@ def _flags_of(cls: type) -> shared.Decorator:
 @click.option("--init", metavar="MODEL", help="Fine-tune this model.")
 @_flags_of(presets.Recipe)
 @_flags_of(presets.RunOptions)
+@threads
 @shared.code
 @shared.group(
     *(
