@@ -82,6 +82,14 @@ def test_a_real_tfds_builder_in_both_directions(tmp_path, monkeypatch, closed_po
     assert list(datasets.load_dataset(f"tfds:{name}").train) == [("olá train", "hello train")]
     reverse = datasets.load_dataset("tfds:ted_hrlr_translate/en_to_pt")
     assert list(reverse.validation) == [("hello dev", "olá dev")]
+    splits = datasets._tfds_builder(name)[0].info.splits
+    no_train = {key: value for key, value in splits.items() if key != "train"}
+    with monkeypatch.context() as patch:
+        patch.setattr(tfds.core.DatasetInfo, "splits", property(lambda _: no_train))
+        only_for_tests = datasets.load_dataset(f"tfds:{name}")
+    assert list(only_for_tests.test) == [("olá test", "hello test")]
+    with pytest.raises(kt.InputError, match="has no train split"):
+        list(only_for_tests.train)
     assert datasets._tfds_builder("wmt14_translate/en-de")[1] == ["en", "de"]
     assert datasets._tfds_builder("para_crawl/deen")[1] == ["de", "en"]
 

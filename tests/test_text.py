@@ -98,9 +98,9 @@ def test_a_metadata_column_is_never_the_source(read):
 def test_tabs_with_a_spreadsheets_quotes(read, quoting):
     text = io.StringIO()
     csv.writer(text, delimiter="\t", quoting=quoting).writerows([("en", "de"), *PAIRS])
+    assert read(text.getvalue()) == read(text.getvalue(), format="quoted-tsv") == PAIRS
     with pytest.raises(kt.InputError, match="--pairs-format quoted-tsv"):
-        read(text.getvalue())
-    assert read(text.getvalue(), format="quoted-tsv") == PAIRS
+        read('"Hi."\t"Hallo."\n"Go."\t"Geh."\n')
     assert read('"Hi."\t"Hallo."\nGo.\tGeh.\n') == [('"Hi."', '"Hallo."'), ("Go.", "Geh.")]
 
 
@@ -133,7 +133,7 @@ def test_columns_and_header_flags(read):
         ('{"en": "a", "de": "b"}\n{"en": "c", "de": \n', "line 2: not JSON"),
         ('{"en": "a", "de": "b", "fr": "c"}\n', "--columns"),
         ('[{"en": "a", "de": "b"}]', "JSON array"),
-        ("a b\tc\rd e\tf\rg h\ti\r", "CR alone"),
+        ("a b\tc\rd e\tf\rg h\ti\n", "CR alone"),
         ("a b\tc\nMädchen\td\n".encode("cp1252"), r"pairs.csv, line 2: not UTF-8.*--encoding"),
         ("a b\tc\n".encode("utf-16-le"), "--encoding"),
     ],

@@ -39,7 +39,7 @@ CONNECT_SECONDS = 5
 
 
 class Splits(NamedTuple):
-    """The parts of a named corpus. Those that it does not have are None."""
+    """The parts of a named corpus. One that it lacks is None, or for `train` fails when read."""
 
     train: Pairs
     validation: Pairs | None
@@ -126,9 +126,10 @@ def _tfds(name: str) -> Splits:
         present = split_name in builder.info.splits
         return Pairs(f"tfds:{name} ({split_name})", read) if present else None
 
-    train = split("train")
-    if train is None:
+    def no_train_split() -> Iterator[Pair]:
         raise InputError(f"tfds:{name} has no train split, only {', '.join(builder.info.splits)}.")
+
+    train = split("train") or Pairs(f"tfds:{name}", no_train_split)  # it still serves `evaluate`
     return Splits(train, split("validation"), split("test"))
 
 

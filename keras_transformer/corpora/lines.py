@@ -1,39 +1,39 @@
-"""Lines of text from a file, a `.gz` file or standard input."""
+"""Lines of text from a file, a packed file or standard input."""
 
 import codecs
-import gzip
+import io
 import re
-import zlib
 from collections.abc import Iterator
-from typing import IO
 
+import webencodings
+
+from keras_transformer.corpora.opening import ZIP, display_name, open_bytes
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
 
+MAX_WHOLE_BYTES = 100_000_000  # of a file that is held in memory
 _UNDECODED = re.compile("[\ud800-\udfff]")  # undecodable bytes arrive as surrogates
-
-
-def display_name(path: PathLike | None) -> str:
-    """How messages call `path`."""
-    return "standard input" if path is None else str(path)
 
 
 def read_lines(path: PathLike | None, encoding: str = "utf-8") -> Iterator[str]:
     """Yield the lines of `path` (None: standard input) without their endings or byte-order mark."""
     name, number = display_name(path), 0
     try:
-        with _open(path, encoding) as file:
+        with open_bytes(path) as stream:
+            head, encoding = decode_head(stream.peek(), encoding)
+            if head.startswith(ZIP.decode()):
+                raise InputError(f"{name} is a workbook or a zip, not lines of text.")
+            # Where LF is the rule, a stray CR must not shift the lines of one of two files.
+            ends_at_cr = len(re.findall("\r(?!\n)", head)) > 3 * head.count("\n")
+            file = io.TextIOWrapper(
+                stream, encoding, "surrogateescape", newline=None if ends_at_cr else "\n"
+            )
             while line := file.readline(MAX_LINE_CHARACTERS + 2):
                 number += 1
                 line = line.removesuffix("\n").removesuffix("\r")
-                if _UNDECODED.search(line):
-                    raise UnicodeError
-                if "\0" in line:
-                    raise InputError(
-                        f"{name}, line {number}: a NUL character, so not {encoding.upper()} text. "
-                        "Remove it or, if the file is UTF-16, give --encoding utf-16-le."
-                    )
+                if "\0" in line or _UNDECODED.search(line):
+                    raise _not_text(name, number, encoding, "\0" in line)
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(
                         f"{name}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} "
@@ -41,29 +41,52 @@ def read_lines(path: PathLike | None, encoding: str = "utf-8") -> Iterator[str]:
                     )
                 yield line.removeprefix("\ufeff")
     except UnicodeError:
-        raise InputError(
-            f"{name}, line {max(number, 1)}: not {encoding.upper()} text. Save the file as UTF-8, "
-            "or name its encoding with --encoding (such as cp1252 or utf-16)."
-        ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise InputError(f"{name} is not a whole gzip file: {error}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+        raise _not_text(name, max(number, 1), encoding) from None
 
 
-def _open(path: PathLike | None, encoding: str) -> IO[str]:
+def read_whole(path: PathLike) -> bytes:
+    """The bytes of a file that cannot be streamed."""
+    with open_bytes(path) as file:
+        content = file.read(MAX_WHOLE_BYTES + 1)
+    if len(content) > MAX_WHOLE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_WHOLE_BYTES // 10**6} MB. Split it.")
+    return content
+
+
+def decode_whole(path: PathLike, content: bytes, encoding: str) -> str:
+    """`content` as text, with its line ends and any byte-order mark."""
+    _, encoding = decode_head(content[:4], encoding)
     try:
-        codecs.lookup(encoding)
+        text = content.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise _not_text(path, content.count(b"\n", 0, error.start) + 1, encoding) from None
+    if "\0" in text:
+        raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1, encoding, nul=True)
+    return text
+
+
+def decode_head(head: bytes, encoding: str) -> tuple[str, str]:
+    """The start of a file as text, and its encoding: a byte-order mark overrules the one given."""
+    try:
+        "".encode(encoding)
+        given = webencodings.Encoding(encoding, codecs.lookup(encoding))
     except LookupError:
         raise InputError(
             f"--encoding {encoding} is unknown. Try utf-8, utf-16 or cp1252."
         ) from None
-    if path is not None and str(path).lower().endswith(".gz"):
-        return gzip.open(path, "rt", encoding=encoding, errors="surrogateescape", newline="\n")
-    return open(
-        0 if path is None else path,
-        encoding=encoding,
-        errors="surrogateescape",
-        newline="\n",
-        closefd=path is not None,
+    if given.codec_info.name.startswith("utf-32"):  # its mark starts like that of UTF-16
+        return head.decode(encoding, "replace"), encoding
+    text, found = webencodings.decode(head, given)
+    return text, found.name
+
+
+def _not_text(name: PathLike, number: int, encoding: str, nul: bool = False) -> InputError:
+    if nul:
+        return InputError(
+            f"{name}, line {number}: a NUL character, so not {encoding.upper()} text. "
+            "Remove it or, if the file is UTF-16, give --encoding utf-16-le."
+        )
+    return InputError(
+        f"{name}, line {number}: not {encoding.upper()} text. Save the file as UTF-8, "
+        "or name its encoding with --encoding (such as cp1252 or utf-16)."
     )

@@ -1,18 +1,16 @@
-"""Sentence pairs from two parallel files, or from one TSV, CSV or JSON Lines file."""
+"""Sentence pairs from two parallel files, or from one file that holds both sides."""
 
 import itertools
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
-from keras_transformer.corpora import tables
+from keras_transformer.corpora import formats
 from keras_transformer.corpora.lines import read_lines
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import Pair, clean
 
-FORMATS = (*tables.DELIMITERS, "jsonl")
+FORMATS = formats.AMBIGUOUS
 
 
 class Pairs:
@@ -56,7 +54,7 @@ def read_parallel(source: PathLike, target: PathLike, *, encoding: str = "utf-8"
     """Pair line n of `source` with line n of `target`. Either may be a `.gz` file."""
 
     for path in (source, target):
-        _refuse_pipe(path)
+        refuse_pipe(path)
 
     def read() -> Iterator[Pair]:
         counts, unpaired = [0, 0], False
@@ -89,15 +87,17 @@ def read_pairs(
     format: str | None = None,
     encoding: str = "utf-8",
 ) -> Pairs:
-    """Read a file that holds both sides. It may be a `.gz` file.
+    """Read a file that holds both sides. It may be a `.gz` file, or the one file in a zip.
 
     Args:
-        path: Tab-separated text, CSV or JSON Lines. The content decides, not the extension.
-        columns: The source and the target, by name or by position from 1: `"en,de"` or `(2, 1)`.
+        path: Tab-separated text, CSV, JSON Lines, xlsx, TMX, TBX, XLIFF or PO. The content
+            decides, not the extension.
+        columns: The source and the target, by name, by language or by position from 1:
+            `"en,de"` or `(2, 1)`.
         header: Whether a row of column names precedes the data. By default it is recognised, and
             a doubtful case is refused.
         format: "tsv", "quoted-tsv", "csv", "semicolon" or "jsonl", if the content is ambiguous.
-        encoding: Of the text.
+        encoding: Of the text, unless the file itself says.
     """
     names = columns.split(",") if isinstance(columns, str) else columns
     wanted = None if names is None else [str(name).strip() for name in names]
@@ -107,73 +107,12 @@ def read_pairs(
         )
     if format not in (None, *FORMATS):
         raise InputError(f"--pairs-format is one of {', '.join(FORMATS)}, not {format}.")
-    _refuse_pipe(path)
-    sample = list(itertools.islice(filter(str.strip, read_lines(path, encoding)), 200))
-    if not sample:
-        raise InputError(f"{path} is empty.")
-    if len(sample) == 1 and sample[0].count("\r") > 1:
-        raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF endings.")
-    format = format or _detect_format(path, sample)
-    if format == "jsonl":
-        keys = _choose_keys(path, sample[0], wanted)
-        note = f"JSON Lines, from {keys[0]} to {keys[1]}"
-        return Pairs(str(path), lambda: _read_json_lines(path, encoding, keys), [note], keys)
-    table = tables.Table(path, encoding, format, wanted, header)
-    return Pairs(str(path), table.pairs, table.notes, table.sides, table.dropped)
+    refuse_pipe(path)
+    reader = formats.open_reader(path, encoding, format, wanted, header)
+    return Pairs(str(path), reader.pairs, reader.notes, reader.sides, reader.dropped)
 
 
-def _refuse_pipe(path: PathLike) -> None:
+def refuse_pipe(path: PathLike) -> None:
+    """Refuse what can be read only once."""
     if Path(path).is_fifo() or Path(path).is_char_device():
         raise InputError(f"{path} is a pipe, but a corpus is read more than once. Give a file.")
-
-
-def _detect_format(path: PathLike, sample: list[str]) -> str:
-    objects = sum(line.lstrip().startswith("{") and '":' in line for line in sample)
-    if sample[0].strip() == "[" or sample[0].lstrip().startswith('[{"'):
-        raise InputError(f"{path} is a JSON array. Save it as JSON Lines: one object on each line.")
-    return "jsonl" if 2 * objects > len(sample) else tables.detect_delimiter(path, sample)
-
-
-def _record(path: PathLike, where: str, line: str) -> dict[str, Any]:
-    try:
-        record = json.loads(line, parse_constant=lambda _: None)  # NaN marks a missing value
-    except (ValueError, RecursionError) as error:
-        reason = getattr(error, "msg", "too deep or too large")
-        raise InputError(f"{path}, {where}: not JSON ({reason}).") from None
-    if not isinstance(record, dict):
-        raise InputError(f"{path}, {where}: not a JSON object.")
-    nested = record.get("translation")
-    return nested if isinstance(nested, dict) else record
-
-
-def _choose_keys(path: PathLike, line: str, wanted: list[str] | None) -> list[str]:
-    record = _record(path, "first record", line)
-    if wanted is None:
-        texts = [key for key, value in record.items() if isinstance(value, str | None)]
-        keys = tables.named_sides(list(record)) or texts
-        if len(keys) != 2:
-            raise InputError(
-                f"{path} has the keys {', '.join(record)}. Pick the source and the target with "
-                "--columns."
-            )
-        return keys
-    return [list(record)[tables.find_column(path, name, list(record))] for name in wanted]
-
-
-def _read_json_lines(path: PathLike, encoding: str, keys: list[str]) -> Iterator[Pair]:
-    for number, line in enumerate(read_lines(path, encoding), start=1):
-        if line.strip():
-            record = _record(path, f"line {number}", line)
-            source, target = (_json_text(path, number, key, record.get(key)) for key in keys)
-            yield source, target
-
-
-def _json_text(path: PathLike, number: int, key: str, value: Any) -> str:
-    if isinstance(value, dict | list | bool):
-        raise InputError(f"{path}, line {number}: the value of {key} is not text.")
-    text = "" if value is None else str(value)
-    try:
-        text.encode()
-    except UnicodeEncodeError:
-        raise InputError(f"{path}, line {number}: {key} holds half of a surrogate pair.") from None
-    return text
