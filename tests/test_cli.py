@@ -15,7 +15,7 @@ def test_help_and_import_leave_tensorflow_alone():
 import os, sys
 before = dict(os.environ)
 from keras_transformer.cli import command, main
-assert [main([*name, "--help"]) for name in [[], *zip(command.commands)]] == [0] * 8
+assert {main([*name, "--help"]) for name in [[], *zip(command.commands)]} == {0}
 assert not {"tensorflow", "keras"} & set(sys.modules) and before == dict(os.environ)
 """
     assert "--batch-tokens" in python("-c", script)

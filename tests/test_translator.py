@@ -1,14 +1,15 @@
 import json
 import math
+import os
 import shutil
 
 import numpy as np
 import pytest
 import sacrebleu
-from helpers import MODEL, PHRASES, log_softmax, snapshot
+from helpers import FIXTURES, MODEL, PHRASES, log_softmax, snapshot
 
 import keras_transformer as kt
-from keras_transformer.translator import engine
+from keras_transformer.translator import engine, keras_engine
 
 SOURCES, TARGETS = zip(*kt.demo_pairs(40, seed=9), strict=True)
 
@@ -16,7 +17,7 @@ SOURCES, TARGETS = zip(*kt.demo_pairs(40, seed=9), strict=True)
 def test_order_blanks_and_batching(translator, monkeypatch):
     alone = [translator.translate([phrase])[0] for phrase in PHRASES[:12]]
     assert len(set(alone)) > 6
-    monkeypatch.setattr(engine, "BATCH_TOKENS", 200)
+    monkeypatch.setattr(keras_engine, "BATCH_TOKENS", 200)
     assert translator.translate(["", *PHRASES[:12], " \t"]) == ["", *alone, ""]
     assert translator.translate([]) == []
     with pytest.raises(TypeError, match="list"):
@@ -139,11 +140,59 @@ def test_a_saved_folder_works_elsewhere_and_overwrites_nothing(translator, tmp_p
     assert kt.Translator.load(moved).score(SOURCES, TARGETS) == translator.score(SOURCES, TARGETS)
 
 
-@pytest.mark.parametrize("name", ["translator.json", "model.keras", "vocabulary.spm"])
-def test_a_damaged_folder_gets_one_line(refused, tmp_path, name):
-    folder = shutil.copytree(MODEL, tmp_path / "model")
-    (folder / name).write_bytes((folder / name).read_bytes()[:50])
-    assert "Cannot load the model" in refused("evaluate", folder, "--dataset", "demo")
+@pytest.mark.parametrize("kept", [None, 0, 50, -50])
+@pytest.mark.parametrize(
+    "name", ["translator.json", "model.keras", "vocabulary.spm", "preparation.json"]
+)
+def test_a_damaged_file_is_named_in_one_line(refused, tmp_path, name, kept):
+    folder = shutil.copytree(FIXTURES / "v2" / "run", tmp_path / "model")
+    if kept is None:
+        (folder / name).unlink()
+    else:
+        (folder / name).write_bytes((folder / name).read_bytes()[:kept])
+    (tmp_path / "in").write_text("May 1")
+    assert name in refused("translate", folder, "--input", tmp_path / "in")
+
+
+def test_another_vocabulary_of_the_same_size_is_refused(translator, tmp_path):
+    translator.save(tmp_path / "saved")
+    shutil.copytree(MODEL, tmp_path / "released")  # no checksum, but the run's own copy
+    for folder in (tmp_path / "saved", tmp_path / "released"):
+        path = folder / "vocabulary.spm"
+        path.write_bytes(path.read_bytes().replace(b"ill", b"iLL"))
+        other = kt.Tokenizer.load(folder)
+        assert other.vocab_size == translator.tokenizer.vocab_size
+        assert other.vocabulary != translator.tokenizer.vocabulary
+        with pytest.raises(kt.InputError, match="vocabulary.spm"):
+            kt.Translator.load(folder)
+
+
+def test_a_forked_process_is_told_what_to_do(translator, monkeypatch):
+    """The change of process id stands in for the fork, which is not safe among threads."""
+    monkeypatch.setattr(os, "getpid", lambda: -1)
+    for call in (lambda: translator.translate(PHRASES), lambda: kt.Translator.load(MODEL)):
+        with pytest.raises(RuntimeError, match="spawn"):
+            call()
+
+
+@pytest.mark.parametrize("length_penalty", [0.6, 1.0])
+def test_confidence_is_the_mean_probability_of_a_token(translator, length_penalty):
+    rated = translator.translate_with_confidence(SOURCES, length_penalty=length_penalty)
+    texts, confidences = zip(*rated, strict=True)
+    assert list(texts) == translator.translate(SOURCES, length_penalty=length_penalty)
+    forced = translator.teacher_forced(SOURCES, texts)
+    same = np.isclose(confidences, np.exp(forced.log_probabilities / forced.lengths), atol=1e-3)
+    assert same.mean() > 0.8  # the tokenizer may cut a text otherwise than the search did
+
+
+def test_confidence_of_paragraphs_blanks_and_copies(translator):
+    sentences = ["Tom will sing at home on Friday.", "Colourless green ideas sleep."]
+    alone = [x.confidence for x in translator.translate_with_confidence(sentences)]
+    with pytest.warns(UserWarning, match="copied"):
+        rated = translator.translate_with_confidence(
+            [" ".join(sentences), "", "in " * 5000], split_sentences=True, too_long="copy"
+        )
+    assert [x.confidence for x in rated] == pytest.approx([min(alone), 1, 0], abs=1e-4)
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from keras_transformer.cli.threads import threads as threads
 from keras_transformer.corpora.pairs import FORMATS, Pairs, read_pairs, read_parallel
 from keras_transformer.errors import InputError
 

@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -26,10 +27,11 @@ if TYPE_CHECKING:
 
 
 def load_translator(model: str, code: tuple[str, ...]) -> "Translator":
-    """Start TensorFlow for decoding, and open the model folder."""
-    start_tensorflow("decoding", code)
-    from keras_transformer.translator import Translator
+    """Open a model folder, for which TensorFlow is started, or a CTranslate2 export."""
+    from keras_transformer.translator import Translator, stored
 
+    if stored.engine_for(Path(model)) == "keras":
+        start_tensorflow("decoding", code)
     return Translator.load(model)
 
 
@@ -71,6 +73,7 @@ def take_text_options(options: dict[str, Any], encoding: str) -> dict[str, Any]:
 )
 @click.option("--language", default="en", show_default=True, help="Of the input, for the splitter.")
 @click.option("--xla", "jit_compile", is_flag=True, default=None, help="Compile for low latency.")
+@shared.threads
 @shared.code
 def translate(
     model: str,
@@ -85,7 +88,7 @@ def translate(
     code: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Translate lines of text with the model folder MODEL."""
+    """Translate lines of text with MODEL, a model folder or a CTranslate2 export."""
     glossary = options["glossary"]
     text_options = take_text_options(options, encoding) | {
         "too_long": too_long,
@@ -200,6 +203,7 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
 @click.option("--lowercase", is_flag=True, help="Ignore case in BLEU.")
 @click.option("--robustness", is_flag=True, help="Also test on roughened text, with spans.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@shared.threads
 @shared.code
 def evaluate(
     model: str, as_json: bool, robustness: bool, code: tuple[str, ...], **options: Any
@@ -231,11 +235,11 @@ def evaluate(
         result["robustness"] = roughened(translator, sources, targets, **decoding)
     if as_json:
         return click.echo(json.dumps(result))
+    accuracy = "" if result["accuracy"] is None else f"accuracy {result['accuracy']:.1%}, "
     click.echo(
         f"{result['sentences']:,} sentences of {pairs.name}\n"
         f"Fed its own words:  BLEU {result['bleu']:.2f}, chrF {result['chrf']:.2f}\n"
-        f"Fed the true words: accuracy {result['accuracy']:.1%}, "
-        f"perplexity {result['perplexity']:.2f}\n"
+        f"Fed the true words: {accuracy}perplexity {result['perplexity']:.2f}\n"
         f"BLEU signature: {result['bleu_signature']}\nchrF signature: {result['chrf_signature']}"
     )
     for name, percentage in result.get("robustness", {}).items():
@@ -245,6 +249,7 @@ def evaluate(
 @click.command()
 @click.argument("model")
 @shared.corpus
+@shared.threads
 @shared.code
 def score(model: str, code: tuple[str, ...], **options: Any) -> None:
     """Print the log-probability that MODEL gives each target, one a line."""

@@ -35,6 +35,7 @@ def evaluate(
     Returns:
         Free-running `bleu` and `chrf` with their signatures; teacher-forced `accuracy` and
         `perplexity` over subword tokens; `sentences`, `reference_length` and the `translations`.
+        From a CTranslate2 export, `accuracy` is None.
     """
     if not len(sources):
         raise InputError("There are no sentences to evaluate on.")
@@ -52,7 +53,7 @@ def evaluate(
         "chrf": chrf.corpus_score(translations, references).score,
         "bleu_signature": str(bleu.get_signature()),
         "chrf_signature": str(chrf.get_signature()),
-        "accuracy": float(correct / tokens),
+        "accuracy": None if math.isnan(correct) else float(correct / tokens),
         "perplexity": math.exp(min(-log_probability / tokens, 700)),
         "sentences": len(sources),
         "reference_length": score.ref_len,

@@ -1,12 +1,13 @@
 """The folder in which a translator is stored.
 
 Format 2:
-    translator.json   the format version, the kind of tokenizer, and metadata
+    translator.json   the format version, the kind of tokenizer and its checksum, and metadata
     model.keras       the model, without an optimiser
     vocabulary.spm    or, for a Marian model, source.spm, target.spm and vocab.json
     preparation.json  what is done to text. Format 1 lacks it, and it follows from the vocabulary
 """
 
+import hashlib
 import json
 import zipfile
 from pathlib import Path
@@ -14,17 +15,13 @@ from typing import Any
 
 import keras
 
-from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike, replacing_file
 from keras_transformer.interop.export_folder import Parts
-from keras_transformer.layers.copying import copy_model
-from keras_transformer.text.marian_tokenizer import MarianTokenizer
-from keras_transformer.text.preparation import FILE, Preparation
+from keras_transformer.layers.copying import saveable
 from keras_transformer.text.tokenizer import Tokenizer
-
-FORMAT_VERSION = 2
-MANIFEST = "translator.json"
-_TOKENIZERS = {cls.kind: cls for cls in (Tokenizer, MarianTokenizer)}
+from keras_transformer.translator import stored
+from keras_transformer.translator.keras_engine import refuse_a_fork
+from keras_transformer.translator.stored import FORMAT_VERSION, MANIFEST
 
 
 def write(folder: Path, parts: Parts) -> None:
@@ -34,44 +31,46 @@ def write(folder: Path, parts: Parts) -> None:
         tokenizer.save(folder)
     preparation.save(folder)
     with replacing_file(folder / "model.keras") as path:
-        (copy_model(model) if model.compiled else model).save(path)
-    manifest = {"format_version": FORMAT_VERSION, "tokenizer": tokenizer.kind, "metadata": metadata}
+        saveable(model).save(path)
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "tokenizer": tokenizer.kind,
+        "vocabulary_sha256": _checksum(tokenizer),
+        "metadata": metadata,
+    }
     with replacing_file(folder / MANIFEST) as path:
         path.write_text(json.dumps(manifest, indent=2) + "\n")
 
 
 def read(folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Parts:
     """Open `folder`, of any format so far."""
+    refuse_a_fork()
     folder = Path(folder)
-    if not (folder / MANIFEST).is_file():
-        cause = f"it has no {MANIFEST}" if folder.exists() else "it does not exist"
-        raise InputError(
-            f"{folder} is not a model folder: {cause}. Give the folder that `train` or "
-            "`import-marian` wrote."
-        )
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"its format is version {manifest['format_version']}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade keras_transformer."
-            )
-        tokenizer = _TOKENIZERS[manifest["tokenizer"]].load(folder)
-        zipfile.ZipFile(folder / "model.keras").close()  # Keras reports a damaged file as missing
-        model = keras.saving.load_model(folder / "model.keras", custom_objects, compile=False)
-        if manifest["format_version"] == 1:
-            preparation = Preparation.for_vocabulary(tokenizer.vocabulary)
-        else:
-            (folder / FILE).stat()  # in this format it cannot be absent
-            preparation = Preparation.load(folder)
-        return Parts(model, tokenizer, manifest["metadata"], preparation)
-    except (OSError, ValueError, TypeError, KeyError, RuntimeError, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot load the model in {folder}: {_first_cause(error)}") from error
+    manifest = stored.read_manifest(folder / MANIFEST)
+    tokenizer = stored.read_tokenizer(folder, manifest.get("tokenizer", "sentencepiece"))
+    _check_vocabulary(folder, manifest, tokenizer)
+    preparation = stored.read_preparation(folder, manifest, tokenizer)
+    with stored.reading(folder / "model.keras") as path:
+        zipfile.ZipFile(path).close()  # Keras reports a damaged file as missing
+        model = keras.saving.load_model(path, custom_objects, compile=False)
+    return Parts(model, tokenizer, manifest["metadata"], preparation)
 
 
-def _first_cause(error: BaseException) -> str:
-    """Keras wraps an error in others that print the whole configuration."""
-    while isinstance(error, TypeError) and error.__context__ is not None:
-        error = error.__context__
-    text = str(error).splitlines()[0][:400] if str(error) else ""
-    return text if isinstance(error, ValueError | TypeError) else f"{type(error).__name__}: {text}"
+def _checksum(tokenizer: Tokenizer) -> str:
+    pieces = json.dumps(tokenizer.vocabulary).encode()
+    return hashlib.sha256(pieces + tokenizer.source_model + tokenizer.target_model).hexdigest()
+
+
+def _check_vocabulary(folder: Path, manifest: dict[str, Any], tokenizer: Tokenizer) -> None:
+    """Refuse another model's vocabulary. One of the same size would load, and give nonsense."""
+    name = (
+        "source.spm, target.spm or vocab.json" if tokenizer.kind == "marian" else "vocabulary.spm"
+    )
+    trained_with = folder / "training" / "vocabulary.spm"
+    if "vocabulary_sha256" in manifest:
+        if manifest["vocabulary_sha256"] != _checksum(tokenizer):
+            cause = f"{name} is not the one that this model was saved with. Put its own back."
+            raise stored.cannot_load(folder, cause)
+    elif trained_with.is_file() and trained_with.read_bytes() != tokenizer.source_model:
+        cause = f"{name} differs from training/vocabulary.spm. Make both the model's own."
+        raise stored.cannot_load(folder, cause)

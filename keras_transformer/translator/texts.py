@@ -25,6 +25,13 @@ class Hypothesis(NamedTuple):
     score: float
 
 
+class Rated(NamedTuple):
+    """A translation, and the model's confidence in it from 0 to 1."""
+
+    text: str
+    confidence: float
+
+
 # From sentences, their rows and their prefixes to the hypotheses of each.
 Search = Callable[[list[str], list[int], list[str] | None], list[list[Hypothesis]]]
 
@@ -36,6 +43,7 @@ class TextHandling:
     Attributes:
         count_tokens: Gives the length of a prepared sentence.
         limit: The greatest such length.
+        merge: Gives a text's score from those of its pieces. One that is copied has none.
     """
 
     preparation: Preparation
@@ -44,6 +52,7 @@ class TextHandling:
     split_sentences: bool = False
     language: str = "en"
     too_long: str = "stop"
+    merge: Callable[[list[float]], float] = lambda scores: sum(scores) / max(len(scores), 1)
 
     def translate(
         self, texts: Sequence[str], prefixes: Sequence[str] | None, first_row: int, search: Search
@@ -114,7 +123,7 @@ class TextHandling:
             for text, score in hypotheses[:1] if i in pieces else hypotheses:
                 results[i].append(Hypothesis(self.preparation.finish(text, record), score))
         for i, whole in pieces.items():
-            score = sum(x.score for x in results[i]) / max(len(results[i]), 1)
+            score = self.merge([x.score for x in results[i]])
             results[i] = [Hypothesis(whole.join([x.text for x in results[i]]), score)]
         return results
 

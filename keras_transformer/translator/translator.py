@@ -1,9 +1,16 @@
-"""`Translator`: a tokenizer, a model and a search, from text to text."""
+"""`Translator`: a tokenizer, a model and a search, from text to text.
 
+What needs TensorFlow is imported where it is used, so that a CTranslate2 export opens without it.
+"""
+
+import dataclasses
+import functools
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,33 +18,31 @@ from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError, SeveralSentencesWarning, TooLongError
 from keras_transformer.files import PathLike, new_folder
-from keras_transformer.generation import graphs
-from keras_transformer.interop.export import export
-from keras_transformer.interop.export_folder import Parts
-from keras_transformer.interop.marian import load_marian
-from keras_transformer.model import Transformer
 from keras_transformer.text.batching import Sequences
 from keras_transformer.text.cleaning import clean, normalize
 from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.strings import PYTHON
 from keras_transformer.text.tokenizer import Tokenizer, require_list
-from keras_transformer.translator import engine
-from keras_transformer.translator import folder as model_folder
-from keras_transformer.translator.attention_maps import AttentionMaps, attention_maps
-from keras_transformer.translator.engine import TeacherForced
+from keras_transformer.translator import ctranslate2_folder, stored
+from keras_transformer.translator.engine import Engine, TeacherForced
 from keras_transformer.translator.texts import (
     Hypothesis,
+    Rated,
     TextHandling,
     check_texts,
     loses_sentences,
 )
 
+if TYPE_CHECKING:
+    from keras_transformer.interop.export_folder import Parts
+    from keras_transformer.model import Transformer
+    from keras_transformer.translator.attention_maps import AttentionMaps
+
 
 class Translator:
-    """A trained `Transformer` and its `Tokenizer`.
+    """A trained `Transformer` and its `Tokenizer`, or a CTranslate2 export of them.
 
     Attributes:
-        model: The Keras model.
         tokenizer: The tokenizer.
         metadata: JSON values that are saved with the model, such as its origin and licence.
         preparation: What is done to text before the model and undone after. By default it follows
@@ -46,40 +51,87 @@ class Translator:
 
     def __init__(
         self,
-        model: Transformer,
+        model: "Transformer | Engine",
         tokenizer: Tokenizer,
         metadata: dict[str, Any] | None = None,
         preparation: Preparation | None = None,
     ) -> None:
-        sizes = model.encoder.embedding.vocab_size, model.output_projection.vocab_size
-        if {*sizes} != {tokenizer.vocab_size} or model.pad_id != tokenizer.pad_id:
-            raise InputError(
-                f"The tokenizer has {tokenizer.vocab_size} ids and pad_id={tokenizer.pad_id}, but "
-                f"the model has {sizes[0]} and {sizes[1]} ids and pad_id={model.pad_id}."
-            )
-        graphs.build(model)
-        self.model, self.tokenizer, self.metadata = model, tokenizer, metadata or {}
+        self._model, self.tokenizer, self.metadata = model, tokenizer, metadata or {}
+        _ = self.engine  # refuse a tokenizer that does not fit the model
         self.preparation = preparation or Preparation.for_vocabulary(tokenizer.vocabulary)
         self._has_warned = False
 
+    @property
+    def model(self) -> "Transformer":
+        """The Keras model. A CTranslate2 export has none."""
+        if isinstance(self._model, Engine):
+            raise InputError(
+                "A CTranslate2 export only translates and scores. To train, save, export or show "
+                "attention, use the model folder that it was exported from."
+            )
+        return self._model
+
+    @model.setter
+    def model(self, model: "Transformer") -> None:
+        self._model = model
+
+    @property
+    def engine(self) -> Engine:
+        """What runs the model. Its `name` is "keras" or "ctranslate2"."""
+        if isinstance(self._model, Engine):
+            return self._model
+        from keras_transformer.translator.keras_engine import KerasEngine
+
+        return KerasEngine(self._model, self.tokenizer)
+
+    @property
+    def max_seq_len(self) -> int:
+        """The most tokens that a sentence or its translation can have."""
+        return self._model.max_seq_len
+
     @classmethod
     def load(cls, folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Self:
-        """Open a model folder. Import your own layer classes first, or pass them by name."""
+        """Open a model folder or, without importing TensorFlow, a CTranslate2 export.
+
+        Import your own layer classes first, or pass them by name.
+        """
+        if stored.engine_for(Path(folder)) == "ctranslate2":
+            return cls(*ctranslate2_folder.read(Path(folder)))
+        from keras_transformer.translator import folder as model_folder
+
         return cls(*model_folder.read(folder, custom_objects))
+
+    @classmethod
+    def from_pretrained(cls, name_or_folder: PathLike, *, source_prefix: str | None = None) -> Self:
+        """Convert a Marian or T5 model, given by its Hugging Face name or as a local folder.
+
+        `source_prefix` goes before each source, as T5's "translate English to German: " does.
+        """
+        from keras_transformer.interop.pretrained import load_pretrained
+
+        return cls(*load_pretrained(name_or_folder, source_prefix))
 
     @classmethod
     def from_marian(cls, name_or_folder: PathLike) -> Self:
         """Convert an OPUS-MT model, given by its Hugging Face name or as a local folder."""
+        from keras_transformer.interop.marian import load_marian
+
         return cls(*load_marian(name_or_folder))
 
     def save(self, folder: PathLike) -> None:
         """Write a model folder. `folder` must be absent or empty."""
-        with new_folder(folder) as temporary:
-            model_folder.write(temporary, self.parts())
+        parts = self.parts()
+        from keras_transformer.translator import folder as model_folder
 
-    def parts(self) -> Parts:
+        with new_folder(folder) as temporary:
+            model_folder.write(temporary, parts)
+
+    def parts(self) -> "Parts":
         """All that a model folder or an export is made from."""
-        return Parts(self.model, self.tokenizer, self.metadata, self.preparation)
+        model = self.model
+        from keras_transformer.interop.export_folder import Parts
+
+        return Parts(model, self.tokenizer, self.metadata, self.preparation)
 
     def export(self, folder: PathLike, format: str = "savedmodel", **options: Any) -> None:
         """Write the translator for another runtime: "savedmodel", "ctranslate2" or "litert".
@@ -89,6 +141,8 @@ class Translator:
         `max_source_length` and `max_length`.
         """
         parts = self.parts()._replace(preparation=self._take_preparation(options))
+        from keras_transformer.interop.export import export
+
         export(parts, folder, format, **options)
 
     def translate(
@@ -151,6 +205,30 @@ class Translator:
         chosen = DecodingOptions.for_translation(n_best=n_best, **options)
         return self._translate(texts, prefixes, first_row, handling, chosen, with_scores=True)
 
+    def translate_with_confidence(
+        self,
+        texts: Sequence[str],
+        *,
+        prefixes: Sequence[str] | None = None,
+        split_sentences: bool = False,
+        first_row: int = 0,
+        **options: Any,
+    ) -> list[Rated]:
+        """Like `translate`, with a confidence from 0 to 1 for each text, by which to rank them.
+
+        It is the geometric mean of the probabilities of the translation's tokens. A text of several
+        sentences gets its lowest, one that needs no model 1, and one copied for its length 0.
+        """
+        language, too_long = options.pop("language", "en"), options.pop("too_long", "stop")
+        preparation = self._take_preparation(options)
+        handling = self._handling(preparation, split_sentences, language, too_long)
+        handling = dataclasses.replace(handling, merge=functools.partial(min, default=-math.inf))
+        chosen = DecodingOptions.for_translation(**options)
+        if chosen.n_best != 1:
+            raise InputError("A confidence is that of the best translation, so n_best must be 1.")
+        found = self._translate(texts, prefixes, first_row, handling, chosen, True, per_token=True)
+        return [Rated(text, min(math.exp(score), 1.0)) for [(text, score)] in found]
+
     def too_long(
         self,
         texts: Sequence[str],
@@ -201,10 +279,13 @@ class Translator:
         )
         if len(sources) != len(targets):
             raise InputError(f"There are {len(sources)} sources but {len(targets)} targets.")
-        return engine.teacher_forced(self.model, self.tokenizer, source_ids, target_ids)
+        return self.engine.teacher_forced(source_ids, target_ids)
 
-    def attention(self, text: str, target: str | None = None, **options: Any) -> AttentionMaps:
+    def attention(self, text: str, target: str | None = None, **options: Any) -> "AttentionMaps":
         """The attention weights of `text` and `target`, which is its translation by default."""
+        model, engine = self.model, self.engine
+        from keras_transformer.translator.attention_maps import attention_maps
+
         check_texts([text] if target is None else [text, target])
         if not clean(text):
             raise InputError("There is no text to show the attention of.")
@@ -215,12 +296,12 @@ class Translator:
         source = self._encode([prepared])
         if target is None:
             chosen = DecodingOptions.for_translation(**options)
-            found = engine.search(self.model, self.tokenizer, {"source": source}, [0], chosen, True)
+            found = engine.search({"source": source}, [0], chosen, True)
             target_ids = found[0][0][0]
         else:
             target_ids = self._encode([target], target=True).ids.tolist()
         spans = dict(zip(record.spans.tokens, record.spans.texts, strict=True)) if record else {}
-        maps = attention_maps(self.model, self.tokenizer, source.ids.tolist(), target_ids, spans)
+        maps = attention_maps(model, self.tokenizer, source.ids.tolist(), target_ids, spans)
         maps.translation = preparation.finish(maps.translation, record)
         return maps
 
@@ -233,7 +314,7 @@ class Translator:
         def count_tokens(text: str) -> int:
             return len(self.tokenizer.encode([text])[0])
 
-        return TextHandling(preparation, count_tokens, self.model.max_seq_len, *options)
+        return TextHandling(preparation, count_tokens, self.max_seq_len, *options)
 
     def _normalized(self, texts: Sequence[str]) -> list[str]:
         rules = self.preparation
@@ -241,7 +322,7 @@ class Translator:
 
     def _encode(self, texts: Sequence[str], target: bool = False) -> Sequences:
         ids = Sequences.of(self.tokenizer.encode([clean(text) for text in texts], target=target))
-        limit = self.model.max_seq_len
+        limit = self.max_seq_len
         if long := np.flatnonzero(ids.lengths > limit).tolist():
             side = "target" if target else "source"
             raise TooLongError(long[0], int(ids.lengths[long[0]]), limit, side, long[1:])
@@ -262,17 +343,21 @@ class Translator:
         handling: TextHandling,
         options: DecodingOptions,
         with_scores: bool,
+        per_token: bool = False,
     ) -> list[list[Hypothesis]]:
+        def scaled(score: float, ids: list[int]) -> float:
+            return score * max(len(ids), 1) ** (options.length_penalty - 1) if per_token else score
+
         def search(
             sources: list[str], rows: list[int], starts: list[str] | None
         ) -> list[list[Hypothesis]]:
             sequences = {"source": self._encode(sources)}
             if starts is not None:
-                limit = options.output_limit(self.model.max_seq_len)
+                limit = options.output_limit(self.max_seq_len)
                 sequences["prefix"] = self._encode_prefixes(starts, limit)
-            found = engine.search(self.model, self.tokenizer, sequences, rows, options, with_scores)
+            found = self.engine.search(sequences, rows, options, with_scores)
             decoded = iter(self.tokenizer.decode(ids for row in found for ids, _ in row))
-            return [[Hypothesis(next(decoded), score) for _, score in row] for row in found]
+            return [[Hypothesis(next(decoded), scaled(s, ids)) for ids, s in row] for row in found]
 
         found = handling.translate(texts, prefixes, first_row, search)
         for row, (text, [best, *_]) in enumerate(zip(texts, found, strict=True), start=first_row):

@@ -1,0 +1,113 @@
+"""Running a Keras model in our own graph: in batches of like length, on all cores."""
+
+import concurrent.futures
+import os
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.errors import InputError
+from keras_transformer.fitting.token_scores import score_tokens
+from keras_transformer.generation import graphs
+from keras_transformer.generation.inputs import sampling_inputs
+from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
+from keras_transformer.model import Transformer
+from keras_transformer.runtime import usable_cores
+from keras_transformer.text.batching import Sequences
+from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.translator.engine import (
+    MOST_THREADS,
+    Engine,
+    Found,
+    TeacherForced,
+    by_length,
+)
+
+_first_process: dict[str, int] = {}  # the one in which TensorFlow's threads were started
+
+
+def refuse_a_fork() -> None:
+    """A forked process has TensorFlow's pools without their threads, and would wait for ever."""
+    if _first_process.setdefault("id", os.getpid()) != os.getpid():
+        raise RuntimeError(
+            "TensorFlow cannot run in a process that was forked after a model was loaded. Use "
+            'multiprocessing.get_context("spawn") and load the model in each worker, or use '
+            "threads, or pass all the texts to one call, which uses every core."
+        )
+
+
+class KerasEngine(Engine):
+    """The default engine, and the one that runs subclasses."""
+
+    name = "keras"
+
+    def __init__(self, model: Transformer, tokenizer: Tokenizer) -> None:
+        refuse_a_fork()
+        sizes = model.encoder.embedding.vocab_size, model.output_projection.vocab_size
+        if {*sizes} != {tokenizer.vocab_size} or model.pad_id != tokenizer.pad_id:
+            raise InputError(
+                f"The tokenizer has {tokenizer.vocab_size} ids and pad_id={tokenizer.pad_id}, but "
+                f"the model has {sizes[0]} and {sizes[1]} ids and pad_id={model.pad_id}."
+            )
+        graphs.build(model)
+        self.model, self.tokenizer, self.max_seq_len = model, tokenizer, model.max_seq_len
+
+    def search(
+        self,
+        sequences: dict[str, Sequences],
+        rows: Sequence[int],
+        options: DecodingOptions,
+        with_scores: bool,
+    ) -> list[Found]:
+        model, pad_id = self.model, self.tokenizer.pad_id
+        plan = plan_translation(
+            model, self.tokenizer, options, with_scores=with_scores or options.beam_size > 1
+        )
+        results: list[Found] = [[([], 0.0)] for _ in rows]
+        places = np.asarray(rows, np.int64).astype(np.int32)
+
+        def translate_batch(batch: np.ndarray) -> None:
+            inputs = {name: s.select(batch).padded(pad_id) for name, s in sequences.items()}
+            inputs |= sampling_inputs(options, places[batch])
+            ids, scores = (x.numpy() for x in graphs.run(model, plan, inputs))
+            real = ids != pad_id  # most of the width is padding
+            tokens, counts = iter(ids[real].tolist()), real.sum(axis=2).tolist()
+            for index, lengths, row in zip(batch, counts, scores.tolist(), strict=True):
+                found = [([*islice(tokens, n)], s) for n, s in zip(lengths, row, strict=True)]
+                results[index] = found[:1] + [other for other in found[1:] if other[1] > -np.inf]
+
+        lengths = sequences["source"].lengths
+        width, threads = max(options.beam_size, options.n_best), min(usable_cores(), MOST_THREADS)
+        shares = 1 if plan.fixed_shapes else threads  # XLA compiles for each size of batch
+        wanted = np.flatnonzero(lengths > 1)
+        batches = list(by_length(width * lengths, wanted, BATCH_TOKENS, shares))
+        if len(batches) == 1:
+            translate_batch(batches[0])
+        else:  # the operations of one step are too small to keep every core busy
+            with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+                list(pool.map(translate_batch, batches))
+        return results
+
+    def teacher_forced(self, sources: Sequences, targets: Sequences) -> TeacherForced:
+        model, start, pad_id = self.model, self.tokenizer.bos_id, self.tokenizer.pad_id
+
+        def sums(source: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+            read = tf.pad(labels[:, :-1], [[0, 0], [1, 0]], constant_values=start)
+            log_probability, is_top = score_tokens(labels, model((source, read)))
+            real = tf.cast(labels != pad_id, tf.float32)
+            columns = [log_probability * real, tf.cast(is_top, tf.float32) * real, real]
+            return tf.reduce_sum(tf.stack(columns, axis=2), axis=1)
+
+        def trace() -> Any:
+            ids = tf.TensorSpec([None, None], tf.int32)
+            return tf.function(sums, input_signature=[ids, ids], autograph=False)
+
+        graph = graphs.graphs_of(model).get(("teacher forced", start), trace)
+        totals, lengths = np.zeros((len(sources), 3)), np.maximum(sources.lengths, targets.lengths)
+        for rows in by_length(lengths, np.arange(len(sources)), 1024):
+            totals[rows] = graph(*(ids.select(rows).padded(pad_id) for ids in (sources, targets)))
+        return TeacherForced(*totals.T)
