@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 import tensorflow as tf
@@ -96,6 +97,23 @@ def test_what_precedes_a_long_sentence_is_kept(translate, translator, tmp_path):
     assert [path.read_text("utf-8") for path in tmp_path.glob("partial-*")] == [f"{first}\n"]
     translate(PHRASES[0], "--output", tmp_path / "out")
     assert (tmp_path / "out").read_text("utf-8") == f"{first}\n"
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_an_output_that_cannot_be_written_is_named(translate, cli, tmp_path, monkeypatch):
+    full = "Error: Cannot write {}: No space left on device.\n"
+    assert translate("May 1", "--output=/dev/full")[::2] == (1, full.format("/dev/full"))
+    files = write_parallel(tmp_path, kt.demo_pairs(2))
+    for name, *flags in [
+        ("translate", "--input", files[1]),
+        ("evaluate", *files),
+        ("score", *files),
+    ]:
+        with monkeypatch.context() as patch, open("/dev/full", "w") as file:
+            patch.setattr(sys, "stdout", file)
+            assert cli(name, MODEL, *flags)[::2] == (1, full.format("standard output"))
+            patch.setattr(sys, "stdout", None)  # as Python has it after `>&-`
+            assert "standard output: it is closed" in cli(name, MODEL, *flags)[2]
 
 
 def test_evaluate_score_and_attention(cli, translate, translator, tmp_path):

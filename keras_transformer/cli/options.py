@@ -36,12 +36,16 @@ encoding = click.option("--encoding", default="utf-8", help="Of the input files.
 corpus = group(
     click.option("--source", metavar="FILE", help="Source sentences, one a line; may be .gz."),
     click.option("--target", metavar="FILE", help="Their translations, line by line."),
-    click.option("--pairs", metavar="FILE", help="Both sides in one TSV, CSV or JSON Lines file."),
+    click.option(
+        "--pairs",
+        metavar="FILE",
+        help="Both sides in one file: TSV, CSV, JSON Lines, xlsx, TMX, XLIFF or PO.",
+    ),
     click.option(
         "--dataset", metavar="NAME", help="demo (generated), multi30k:en-de or tfds:NAME."
     ),
     click.option(
-        "--columns", metavar="A,B", help="The sides of --pairs, by name or number from 1."
+        "--columns", metavar="A,B", help="The sides of --pairs, by name, language or number from 1."
     ),
     click.option("--header/--no-header", default=None, help="Whether --pairs has a header row."),
     click.option("--pairs-format", type=click.Choice(FORMATS), help="If the content is ambiguous."),

@@ -68,17 +68,44 @@ def check_output(output: str | None, *inputs: str | None) -> None:
         raise InputError(f"{output} is also an input. Choose another --output.")
 
 
+def check_standard_output() -> None:
+    """Refuse, before any work, to print results that would go nowhere."""
+    if sys.stdout is None:
+        raise InputError("Cannot write standard output: it is closed.")
+
+
 @contextlib.contextmanager
 def open_output(output: str | None) -> Iterator[IO[str]]:
     """Open `output` (None: standard output) as UTF-8.
 
     An existing file is replaced only by a complete result. A partial one is kept beside it.
     """
-    if output is None:
-        if hasattr(sys.stdout, "reconfigure"):
-            sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        with _standard_output() if output is None else _file(output) as file:
+            yield file
+    except BrokenPipeError:  # the reader has seen enough, as `head` does. click ends quietly
+        raise
+    except OSError as error:
+        name = "standard output" if output is None else output
+        raise InputError(f"Cannot write {name}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def _standard_output() -> Iterator[IO[str]]:
+    check_standard_output()
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
         yield sys.stdout
-        return
+        sys.stdout.flush()
+    except OSError:  # Python would try the unwritten rest again as it exits
+        with open(os.devnull, "w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        raise
+
+
+@contextlib.contextmanager
+def _file(output: str) -> Iterator[IO[str]]:
     path = Path(output)
     if not path.is_file() or not path.stat().st_size:
         with _open(path, path) as file:

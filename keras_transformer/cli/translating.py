@@ -13,7 +13,7 @@ import click
 from tqdm import tqdm
 
 from keras_transformer.cli import options as shared
-from keras_transformer.cli import streams
+from keras_transformer.cli import sheets, streams, verdicts
 from keras_transformer.cli.startup import start_tensorflow
 from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.corpora.lines import display_name, read_lines
@@ -62,6 +62,9 @@ def take_text_options(options: dict[str, Any], encoding: str) -> dict[str, Any]:
 @shared.decoding
 @shared.text
 @click.option("--n-best", type=int, help="Print this many results: line number, score and text.")
+@click.option(
+    "--confidence", is_flag=True, help="Put one from 0 to 1, and a tab, before each line."
+)
 @click.option("--prefix", metavar="TEXT", help="Words that each translation must start with.")
 @click.option("--split-sentences", is_flag=True, help="Translate paragraphs sentence by sentence.")
 @click.option(
@@ -83,6 +86,7 @@ def translate(
     prefix: str | None,
     shortlist: str | None,
     split_sentences: bool,
+    confidence: bool,
     language: str,
     too_long: str,
     code: tuple[str, ...],
@@ -98,10 +102,14 @@ def translate(
     DecodingOptions.for_translation(**options)
     if split_sentences and (prefix is not None or "n_best" in options):
         raise InputError("--split-sentences cannot be combined with --prefix or --n-best.")
+    if confidence and "n_best" in options:
+        raise InputError("--confidence cannot be combined with --n-best, which prints scores.")
     if shortlist is not None and prefix is not None:
         raise InputError("--shortlist cannot be combined with --prefix.")
     path, output = (None if name == "-" else name for name in (path, output))
     streams.check_output(output, path, shortlist, glossary)
+    if output is None:
+        streams.check_standard_output()
     lines = read_lines(path, encoding)
     if path is not None:  # report a missing file before TensorFlow starts
         lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
@@ -112,14 +120,17 @@ def translate(
         prefixes = None if prefix is None else [prefix] * len(chunk)
         extra: dict[str, Any] = {"prefixes": prefixes, "first_row": done}
         extra |= text_options
-        if "n_best" not in options:
-            yield from translator.translate(
-                chunk, split_sentences=split_sentences, **extra, **options
-            )
+        if "n_best" in options:
+            found = translator.translate_n_best(chunk, **extra, **options)
+            for number, hypotheses in enumerate(found, start=done + 1):
+                yield from (f"{number}\t{score:.4f}\t{text}" for text, score in hypotheses)
             return
-        found = translator.translate_n_best(chunk, **extra, **options)
-        for number, hypotheses in enumerate(found, start=done + 1):
-            yield from (f"{number}\t{score:.4f}\t{text}" for text, score in hypotheses)
+        extra |= options | {"split_sentences": split_sentences}
+        if confidence:
+            rated = translator.translate_with_confidence(chunk, **extra)
+            yield from (f"{value:.4f}\t{text}" for text, value in rated)
+        else:
+            yield from translator.translate(chunk, **extra)
 
     in_view = (output is None and sys.stdout.isatty()) or (path is None and os.isatty(0))
     pause = 1 if sys.stderr.isatty() else 10  # a log gets a bar only for a long job
@@ -191,7 +202,7 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
 
 
 @click.command()
-@click.argument("model")
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True)
 @shared.corpus
 @shared.decoding
 @shared.text
@@ -202,14 +213,37 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
 )
 @click.option("--lowercase", is_flag=True, help="Ignore case in BLEU.")
 @click.option("--robustness", is_flag=True, help="Also test on roughened text, with spans.")
+@click.option(
+    "--sentences",
+    "sheet",
+    metavar="FILE",
+    help="Write each sentence with its scores, worst first: .tsv, .csv or .jsonl.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @shared.threads
 @shared.code
 def evaluate(
-    model: str, as_json: bool, robustness: bool, code: tuple[str, ...], **options: Any
+    models: tuple[str, ...],
+    as_json: bool,
+    robustness: bool,
+    sheet: str | None,
+    code: tuple[str, ...],
+    **options: Any,
 ) -> None:
-    """Score MODEL against reference translations. A --dataset is scored on its test split."""
-    encoding = options["encoding"]
+    """Score each MODEL against reference translations, and test whether it differs from the first.
+
+    A --dataset is scored on its test split.
+    """
+    from keras_transformer.translator import comparison, evaluation, stored
+    from keras_transformer.translator.robustness import robustness as roughened
+
+    if sheet is not None:
+        sheets.check_name(sheet)
+    inputs = ("source", "target", "pairs", "glossary", "shortlist")
+    streams.check_output(sheet, *(options[name] for name in inputs))
+    streams.check_standard_output()
+    encoding, shortlist = options["encoding"], options.pop("shortlist")
+    metric = {name: options.pop(name) for name in ("tokenize", "lowercase")}
     text_options = take_text_options(options, encoding)
     pairs = _test_pairs(options)
     numbered = list(enumerate(pairs, start=1))
@@ -218,32 +252,40 @@ def evaluate(
         raise InputError(f"{pairs.name}: no pair has text on both sides.")
     if blank := len(numbered) - len(usable):
         click.echo(f"Pairs left out for a blank side: {blank}.", err=True)
-    translator = load_translator(model, code)
-    options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
-    options = shared.given(options) | text_options
-    from keras_transformer.translator import evaluation
-    from keras_transformer.translator.robustness import robustness as roughened
-
     numbers, sources, targets = zip(*usable, strict=True)
-    try:
-        result = evaluation.evaluate(translator, sources, targets, **options)
-    except TooLongError as error:
-        raise InputError(error.at(f"{pairs.name}, pair {numbers[error.index]}")) from None
-    del result["translations"]
-    if robustness:
-        decoding = {k: v for k, v in options.items() if k not in ("tokenize", "lowercase")}
-        result["robustness"] = roughened(translator, sources, targets, **decoding)
-    if as_json:
-        return click.echo(json.dumps(result))
-    accuracy = "" if result["accuracy"] is None else f"accuracy {result['accuracy']:.1%}, "
-    click.echo(
-        f"{result['sentences']:,} sentences of {pairs.name}\n"
-        f"Fed its own words:  BLEU {result['bleu']:.2f}, chrF {result['chrf']:.2f}\n"
-        f"Fed the true words: {accuracy}perplexity {result['perplexity']:.2f}\n"
-        f"BLEU signature: {result['bleu_signature']}\nchrF signature: {result['chrf_signature']}"
-    )
-    for name, percentage in result.get("robustness", {}).items():
-        click.echo(f"{name:<52}{percentage:6.1f}%")
+    if len(models) > 1:
+        comparison.check_size(len(usable))
+    for model in models:  # a mistyped name must not wait for the models before it
+        stored.engine_for(Path(model))
+
+    def judge(model: str) -> dict[str, Any]:
+        translator = load_translator(model, code)
+        chosen = shared.given(options) | text_options
+        chosen["shortlist"] = read_shortlist(translator, shortlist, encoding)
+        try:
+            result = evaluation.evaluate(
+                translator, sources, targets, confidence=sheet is not None, **metric, **chosen
+            )
+        except TooLongError as error:
+            raise InputError(error.at(f"{pairs.name}, pair {numbers[error.index]}")) from None
+        if robustness:
+            result["robustness"] = roughened(translator, sources, targets, **chosen)
+        return result
+
+    results = [judge(model) for model in models]
+    translations = [result.pop("translations") for result in results]
+    confidences = [result.pop("confidences", None) for result in results]
+    if len(models) > 1:
+        tests = comparison.compare(translations, targets, **metric)
+        results = [{"model": m} | r | t for m, r, t in zip(models, results, tests, strict=True)]
+    with streams.open_output(None) as file:
+        if as_json:
+            print(json.dumps({"models": results} if len(models) > 1 else results[0]), file=file)
+        else:
+            print(*verdicts.describe(results, pairs.name), sep="\n", file=file)
+    if sheet is not None:
+        scores = [comparison.sentence_scores(texts, targets, **metric) for texts in translations]
+        sheets.write(sheet, verdicts.worst_first(usable, translations, scores, confidences))
 
 
 @click.command()
@@ -253,6 +295,7 @@ def evaluate(
 @shared.code
 def score(model: str, code: tuple[str, ...], **options: Any) -> None:
     """Print the log-probability that MODEL gives each target, one a line."""
+    streams.check_standard_output()
     pairs = _test_pairs(options)
     sum(1 for _ in pairs)  # refuse a faulty file before printing anything
     if pairs.dropped:
@@ -263,5 +306,6 @@ def score(model: str, code: tuple[str, ...], **options: Any) -> None:
             scores = translator.score(*zip(*chunk, strict=True))
         except TooLongError as error:
             raise InputError(error.at(f"{pairs.name}, pair {done + error.index + 1}")) from None
-        click.echo("\n".join(f"{value:.4f}" for value in scores))
+        with streams.open_output(None) as file:
+            file.writelines(f"{value:.4f}\n" for value in scores)
         done += len(chunk)

@@ -19,6 +19,7 @@ def evaluate(
     *,
     tokenize: str | None = None,
     lowercase: bool = False,
+    confidence: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
     """Translate `sources` and compare with `targets`.
@@ -30,6 +31,7 @@ def evaluate(
         tokenize: sacreBLEU's tokeniser. By default "zh" for Chinese references, "char" for
             Japanese, Thai, Lao, Khmer and Burmese ones, and "13a" otherwise.
         lowercase: Ignore case in BLEU.
+        confidence: Also return `confidences`, as `Translator.translate_with_confidence` does.
         **options: Those of `Translator.translate`.
 
     Returns:
@@ -41,12 +43,10 @@ def evaluate(
         raise InputError("There are no sentences to evaluate on.")
     log_probability, correct, tokens = map(sum, translator.teacher_forced(sources, targets))
     with warnings.catch_warnings(action="ignore", category=SeveralSentencesWarning):
-        translations, references = translator.translate(sources, **options), [list(targets)]
-    tokenize = tokenize or bleu_tokenizer(targets)
-    # BLEU is 0 without a run of four words, even for the references themselves.
-    no_runs = max(reference_lengths(targets, tokenize)) < 4
-    bleu = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize, effective_order=no_runs)
-    chrf = sacrebleu.CHRF()
+        rated = translator.translate_with_confidence(sources, **options) if confidence else []
+        translations = [text for text, _ in rated] or translator.translate(sources, **options)
+    bleu, chrf = corpus_metrics(targets, tokenize, lowercase).values()
+    references = [list(targets)]
     score = bleu.corpus_score(translations, references)
     return {
         "bleu": score.score,
@@ -58,7 +58,16 @@ def evaluate(
         "sentences": len(sources),
         "reference_length": score.ref_len,
         "translations": translations,
-    }
+    } | ({"confidences": [value for _, value in rated]} if confidence else {})
+
+
+def corpus_metrics(targets: Sequence[str], tokenize: str | None, lowercase: bool) -> dict[str, Any]:
+    """sacreBLEU's "bleu" and "chrf", set up for these references."""
+    tokenize = tokenize or bleu_tokenizer(targets)
+    # BLEU is 0 without a run of four words, even for the references themselves.
+    no_runs = max(reference_lengths(targets, tokenize)) < 4
+    bleu = sacrebleu.BLEU(lowercase, force=True, tokenize=tokenize, effective_order=no_runs)
+    return {"bleu": bleu, "chrf": sacrebleu.CHRF()}
 
 
 def reference_lengths(references: Sequence[str], tokenize: str) -> list[int]:

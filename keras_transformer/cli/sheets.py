@@ -1,0 +1,37 @@
+"""Writing rows for a spreadsheet, in which text stays text."""
+
+import csv
+import json
+from pathlib import Path
+from typing import Any
+
+from keras_transformer.cli import streams
+from keras_transformer.errors import InputError
+
+_DIALECTS = {".csv": "excel", ".tsv": "excel-tab"}
+
+
+def check_name(path: str) -> None:
+    """Refuse a name that does not say which of the formats is meant."""
+    if Path(path).suffix.lower() not in (*_DIALECTS, ".jsonl"):
+        raise InputError(f"The name {path} must end in .tsv, .csv or .jsonl.")
+
+
+def write(path: str, rows: list[dict[str, Any]]) -> None:
+    """Write `rows`, which have the same keys, in the format of the extension of `path`."""
+    suffix = Path(path).suffix.lower()
+    with streams.open_output(path) as file:
+        if suffix == ".jsonl":
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+            return
+        if suffix == ".csv":
+            file.write("\ufeff")  # without it, Excel does not read UTF-8
+        writer = csv.writer(file, _DIALECTS[suffix])
+        writer.writerow(rows[0])
+        writer.writerows([_inert(cell) for cell in row.values()] for row in rows)
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run such a text as a formula, unless an apostrophe comes first."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
