@@ -1,0 +1,135 @@
+"""Translating a document, and writing it whole or not at all."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from keras_transformer.corpora.glossary import read_glossary
+from keras_transformer.documents.formats import SUFFIXES, read_document
+from keras_transformer.documents.segments import Document
+from keras_transformer.documents.stand_ins import pieces_of
+from keras_transformer.errors import InputError, TooLongError, name_lines
+from keras_transformer.files import PathLike, replacing_file
+
+_TEXTS_IN_A_CHUNK = 512
+
+
+class Translates(Protocol):
+    """A `Translator`, or anything else with its `translate`."""
+
+    @property
+    def translate(self) -> Callable[..., Sequence[str]]: ...
+
+
+class Counts(NamedTuple):
+    """How many segments were translated, had a translation already, and had to be left."""
+
+    translated: int
+    kept: int
+    left: int
+
+
+def translate_file(
+    translator: Translates,
+    path: PathLike,
+    output: PathLike,
+    *,
+    encoding: str = "utf-8",
+    target_language: str | None = None,
+    **options: Any,
+) -> Counts:
+    """Translate a PO, XLIFF, SRT, VTT or Markdown file, and change nothing but its text.
+
+    Args:
+        translator: A `Translator`.
+        path: The document. Its extension gives the format.
+        output: Where to write it, in UTF-8. It cannot be `path`.
+        encoding: Of `path`, unless the file itself says.
+        target_language: A code to write into a PO or XLIFF file that names none.
+        **options: Those of `Translator.translate`, such as `glossary` and `beam_size`.
+    """
+    check_output(path, output)
+    document = read_document(path, encoding, target_language)
+    return translate_document(translator, document, output, **options)
+
+
+def check_output(path: PathLike, output: PathLike) -> None:
+    """Refuse an `output` that is the input, cannot be written, or promises another format."""
+    path, output = Path(path), Path(output)
+    if (output.exists() and not output.is_file()) or not output.parent.is_dir():
+        raise InputError(f"Cannot write {output}: it must be a file in an existing folder.")
+    if path.exists() and output.exists() and path.samefile(output):
+        raise InputError(f"{output} is also the input. Choose another --output.")
+    formats = {SUFFIXES.get(file.suffix.lower()) for file in (path, output)}
+    if len(formats - {None}) > 1:
+        raise InputError(f"Formats are not converted: name the output {output.stem}{path.suffix}.")
+
+
+def translate_document(
+    translator: Translates,
+    document: Document,
+    output: PathLike,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+    **options: Any,
+) -> Counts:
+    """Translate what `read_document` gave. `progress` hears how many of the texts are done."""
+    pieces = [pieces_of(segment.parts) for segment in document.segments]
+    lines: dict[str, int] = {}  # where each different text first stands
+    for segment, some in zip(document.segments, pieces, strict=True):
+        for piece in some:
+            lines.setdefault(piece.text, segment.line)
+    lines.pop("", None)
+    language = document.language.replace("_", "-").partition("-")[0].lower() or "en"
+    if "glossary" in options:
+        options["glossary"] = read_glossary(options["glossary"])
+    defaults = {"split_sentences": True, "too_long": "split", "language": language}
+    found = _translations(translator, lines, progress, defaults | options)
+
+    translated, left = 0, []
+    for segment, some in zip(document.segments, pieces, strict=True):
+        restored = [piece.restored(found.get(piece.text, "")) for piece in some]
+        if None in restored:
+            left.append(segment.line - 1)
+        else:
+            segment.put([part for parts in restored for part in parts or ()])
+            translated += 1
+    if left:
+        warnings.warn(
+            "Left untranslated, since the translation was blank or had lost a tag: "
+            f"{name_lines(sorted(set(left)))}.",
+            stacklevel=2,
+        )
+    with replacing_file(Path(output).resolve()) as temporary:
+        temporary.write_bytes(document.content())
+    return Counts(translated, document.kept, len(left))
+
+
+def _translations(
+    translator: Translates,
+    lines: dict[str, int],
+    progress: Callable[[int, int], None],
+    options: dict[str, Any],
+) -> dict[str, str]:
+    texts = list(lines)
+    found: dict[str, str] = {}
+    for done in range(0, len(texts), _TEXTS_IN_A_CHUNK):
+        chunk = texts[done : done + _TEXTS_IN_A_CHUNK]
+        try:  # the translator would name a place in `chunk`, not a line of the file
+            results = translator.translate(chunk, **options | {"too_long": "stop"})
+        except TooLongError as error:
+            long = sorted({lines[chunk[index]] - 1 for index in (error.index, *error.others)})
+            if options["too_long"] == "stop":
+                raise TooLongError(long[0], error.length, error.limit, others=long[1:]) from None
+            effect = "copied" if options["too_long"] == "copy" else "translated in pieces"
+            warnings.warn(
+                f"A sentence is over the model's limit of {error.limit} tokens, and so {effect}: "
+                f"{name_lines(long)}.",
+                stacklevel=3,
+            )
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Over the model's limit")
+                results = translator.translate(chunk, **options)
+        found |= dict(zip(chunk, results, strict=True))
+        progress(len(found), len(texts))
+    return found
