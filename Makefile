@@ -14,7 +14,7 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-peers: .venv/installed
-	$(BIN)/python -m pip install --quiet -e ".[dev,peers,ctranslate2,litert,marian,tensorboard]"
+	$(BIN)/python -m pip install --quiet -e ".[dev,peers,ctranslate2,litert,pretrained,tensorboard]"
 	touch $@
 
 demo: .venv/installed

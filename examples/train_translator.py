@@ -41,6 +41,7 @@ def main(source: str | None, target: str | None, output: Path, epochs: int) -> N
         target_vocab_size=tokenizer.vocab_size,
         norm_first=True,  # unlike the paper's order, it bears a short warm-up
         tie_embeddings="all",
+        attention_cls=kt.MultiHeadAttention,  # your subclass goes here: see docs/subclassing.md
     )
     model.compile(
         optimizer=keras.optimizers.Adam(
@@ -49,18 +50,24 @@ def main(source: str | None, target: str | None, output: Path, epochs: int) -> N
         loss=kt.SmoothedCrossentropy(label_smoothing=0.1),
         metrics=[kt.TokenAccuracy(), kt.Perplexity()],
     )
+    best = output / "best.weights.h5"  # the weights of the epoch with the least validation loss
     model.fit(
         kt.make_dataset(training, tokenizer, batch_tokens=1024),
         validation_data=kt.make_dataset(validation, tokenizer),
         epochs=epochs,
+        callbacks=[
+            keras.callbacks.ModelCheckpoint(best, save_best_only=True, save_weights_only=True)
+        ],
         shuffle=False,  # the data set shuffles itself
         verbose=1 if sys.stdout.isatty() else 2,
     )
+    model.load_weights(best)
 
     translator = kt.Translator(model, tokenizer)
-    sentences = [sentence for sentence, _ in validation[:5]]
-    for sentence, translation in zip(sentences, translator.translate(sentences), strict=True):
-        print(f"{sentence}\n-> {translation}")
+    sentences, references = zip(*validation, strict=True)
+    for sentence in sentences[:5]:
+        print(f"{sentence}\n-> {translator.translate([sentence])[0]}")
+    print(f"BLEU {kt.evaluate(translator, sentences, references)['bleu']:.1f} on held-out pairs")
     translator.save(output / "model")
     translator.export(output / "saved_model")
     print(f"Wrote {output / 'model'} and {output / 'saved_model'}.")

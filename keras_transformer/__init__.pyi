@@ -20,7 +20,10 @@ from .fitting.schedule import WarmupSchedule as WarmupSchedule
 from .generation.api import Generated as Generated
 from .generation.api import generate as generate
 from .generation.api import generate_n_best as generate_n_best
+from .generation.streaming import stream as stream
+from .interop.generator import export_generator as export_generator
 from .language_model import LanguageModel as LanguageModel
+from .layers.activations import gelu_tanh as gelu_tanh
 from .layers.attention import MultiHeadAttention as MultiHeadAttention
 from .layers.attention import scaled_dot_product_attention as scaled_dot_product_attention
 from .layers.cache import KeyValueCache as KeyValueCache
@@ -31,11 +34,15 @@ from .layers.embedding import positional_encoding as positional_encoding
 from .layers.encoder import Encoder as Encoder
 from .layers.encoder_layer import EncoderLayer as EncoderLayer
 from .layers.feed_forward import FeedForward as FeedForward
+from .layers.gated_feed_forward import GatedFeedForward as GatedFeedForward
+from .layers.learned_embedding import LearnedEmbedding as LearnedEmbedding
 from .layers.masks import create_look_ahead_mask as create_look_ahead_mask
 from .layers.masks import create_masks as create_masks
 from .layers.masks import create_padding_mask as create_padding_mask
 from .layers.masks import masked_softmax as masked_softmax
 from .layers.recording import record_attention as record_attention
+from .layers.relative_attention import RelativeAttention as RelativeAttention
+from .layers.rms_norm import RMSNorm as RMSNorm
 from .model import Transformer as Transformer
 from .runtime import configure_cpu as configure_cpu
 from .text.batching import make_dataset as make_dataset
@@ -47,6 +54,7 @@ from .translator.attention_maps import AttentionMaps as AttentionMaps
 from .translator.evaluation import evaluate as evaluate
 from .translator.robustness import robustness as robustness
 from .translator.texts import Hypothesis as Hypothesis
+from .translator.texts import Rated as Rated
 from .translator.translator import Translator as Translator
 
 __version__: str

@@ -23,6 +23,8 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
         yield temporary
         _sync(temporary)
         os.replace(temporary, path)
+    except OSError as error:
+        raise _naming(error, path) from None
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -40,6 +42,8 @@ def new_folder(path: PathLike) -> Iterator[Path]:
         for file in filter(Path.is_file, temporary.rglob("*")):
             _sync(file)
         os.replace(temporary, path)  # fails if something has filled `path` meanwhile
+    except OSError as error:
+        raise _naming(error, path) from None
     finally:
         shutil.rmtree(temporary, ignore_errors=True)
 
@@ -49,6 +53,13 @@ def require_vacant(path: PathLike) -> None:
     path = Path(path)
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise InputError(f"{path} already exists and is not an empty folder. Choose another place.")
+
+
+def _naming(error: OSError, path: Path) -> OSError:
+    """A full disk's error names no file, or the temporary one."""
+    if error.errno and (error.filename is None or UNFINISHED in str(error.filename)):
+        error.filename = str(path)
+    return error
 
 
 def _beside(path: Path) -> Path:

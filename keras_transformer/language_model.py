@@ -8,6 +8,7 @@ from keras_transformer.layers.cache import KeyValueCache
 from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.decoder_layer import DecoderLayer
+from keras_transformer.layers.embedding import PositionalEmbedding
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Shape, Tensor
@@ -40,8 +41,9 @@ class LanguageModel(SequenceModel):
         *,
         tie_embeddings: str = "target",
         output_bias: bool = False,
-        pad_id: int = 0,
+        pad_id: int | None = 0,
         sinusoid_layout: str = "interleaved",
+        embedding_cls: Any = PositionalEmbedding,
         decoder_layer_cls: Any = DecoderLayer,
         **kwargs: Any,
     ) -> None:
@@ -58,6 +60,7 @@ class LanguageModel(SequenceModel):
             dropout_rate,
             pad_id=pad_id,
             sinusoid_layout=sinusoid_layout,
+            embedding_cls=embedding_cls,
             decoder_layer_cls=decoder_layer_cls,
             **options,
             dtype=self.dtype_policy,

@@ -4,18 +4,20 @@ from typing import Any
 
 from keras_transformer.fitting import SequenceModel
 from keras_transformer.keras_internals import get_keras_mask
+from keras_transformer.layers.any_encoder import build_encoder, example_source
 from keras_transformer.layers.arguments import positive_int, take_options
 from keras_transformer.layers.cache import KeyValueCache
 from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.decoder_layer import DecoderLayer
+from keras_transformer.layers.embedding import PositionalEmbedding
 from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.encoder_layer import EncoderLayer
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Config, Shape, Tensor
 
-TIE_EMBEDDINGS = ("none", "target", "all")
+TIE_EMBEDDINGS = ("none", "target", "inputs", "all")
 
 
 @serializable
@@ -30,16 +32,20 @@ class Transformer(SequenceModel):
         d_model: Width of the model.
         num_heads: Number of attention heads.
         dff: Width of the feed-forward networks.
-        input_vocab_size: Number of source ids, or None if the source is vectors.
+        input_vocab_size: Number of source ids, or None for vectors or for your own `encoder`.
         target_vocab_size: Number of target ids.
         max_seq_len: The longest source or target.
         dropout_rate: Dropout on the embeddings and on each sublayer's output.
         num_decoder_layers: A separate depth for the decoder.
         tie_embeddings: "target" uses the target embedding as the output projection; "all", as in
-            the paper, also uses it for the source, which needs one vocabulary; or "none".
+            the paper, also uses it for the source, which needs one vocabulary; "inputs" shares one
+            embedding between source and target, and leaves the output its own; or "none".
         output_bias: Add a bias to the logits.
-        pad_id: The id of padding, on both sides.
+        pad_id: The id of padding, on both sides. With None, no id is padding.
         sinusoid_layout: The `layout` of `positional_encoding`.
+        embedding_cls: A subclass of `PositionalEmbedding` to use in its place.
+        encoder: Any Keras layer that turns a source into `[batch, S, width]`, in place of
+            `Encoder`. Its output's Keras mask, if it has one, marks the padding.
         encoder_layer_cls: A subclass of `EncoderLayer` to use in its place.
         decoder_layer_cls: A subclass of `DecoderLayer` to use in its place.
         **kwargs: The options of `ResidualLayer`, such as `norm_first` and `attention_cls`.
@@ -59,16 +65,18 @@ class Transformer(SequenceModel):
         d_model: int,
         num_heads: int,
         dff: int,
-        input_vocab_size: int | None,
-        target_vocab_size: int,
+        input_vocab_size: int | None = None,
+        target_vocab_size: int | None = None,
         max_seq_len: int = 1024,
         dropout_rate: float = 0.1,
         *,
         num_decoder_layers: int | None = None,
         tie_embeddings: str = "target",
         output_bias: bool = False,
-        pad_id: int = 0,
+        pad_id: int | None = 0,
         sinusoid_layout: str = "interleaved",
+        embedding_cls: Any = PositionalEmbedding,
+        encoder: Any = None,
         encoder_layer_cls: Any = EncoderLayer,
         decoder_layer_cls: Any = DecoderLayer,
         **kwargs: Any,
@@ -79,10 +87,13 @@ class Transformer(SequenceModel):
             raise ValueError(
                 f"`tie_embeddings` is one of {TIE_EMBEDDINGS}. Received: {tie_embeddings!r}"
             )
-        if tie_embeddings == "all" and input_vocab_size != target_vocab_size:
+        target_vocab_size = positive_int("target_vocab_size", target_vocab_size)
+        one_embedding = tie_embeddings in ("inputs", "all")
+        if one_embedding and (input_vocab_size != target_vocab_size or encoder is not None):
             raise ValueError(
-                "`tie_embeddings='all'` needs one vocabulary for both sides. Received: "
-                f"input_vocab_size={input_vocab_size}, target_vocab_size={target_vocab_size}"
+                f"`tie_embeddings={tie_embeddings!r}` needs one vocabulary for both sides, and no "
+                f"`encoder`. Received: input_vocab_size={input_vocab_size}, "
+                f"target_vocab_size={target_vocab_size}"
             )
         self.tie_embeddings = tie_embeddings
         options |= {
@@ -93,26 +104,29 @@ class Transformer(SequenceModel):
             "dropout_rate": dropout_rate,
             "pad_id": pad_id,
             "sinusoid_layout": sinusoid_layout,
+            "embedding_cls": embedding_cls,
             "dtype": self.dtype_policy,
         }
-        self.encoder = Encoder(
-            num_layers,
-            input_vocab_size=input_vocab_size,
-            encoder_layer_cls=encoder_layer_cls,
-            name="encoder",
-            **options,
-        )
+        if encoder is None:
+            encoder = Encoder(
+                num_layers,
+                input_vocab_size=input_vocab_size,
+                encoder_layer_cls=encoder_layer_cls,
+                name="encoder",
+                **options,
+            )
+        self.encoder = encoder
         self.decoder = Decoder(
             num_layers if num_decoder_layers is None else num_decoder_layers,
             target_vocab_size=target_vocab_size,
             decoder_layer_cls=decoder_layer_cls,
-            embedding=self.encoder.embedding if tie_embeddings == "all" else None,
+            embedding=self.encoder.embedding if one_embedding else None,
             name="decoder",
             **options,
         )
         self.output_projection = OutputProjection(
-            positive_int("target_vocab_size", target_vocab_size),
-            tied=tie_embeddings != "none",
+            target_vocab_size,
+            tied=tie_embeddings in ("target", "all"),
             use_bias=output_bias,
             dtype=self.dtype_policy,
             name="output_projection",
@@ -144,15 +158,19 @@ class Transformer(SequenceModel):
         return self.project(x)
 
     def build(self, input_shape: tuple[Shape, Shape] = ((None, None), (None, None))) -> None:
-        """Create the weights. The shapes matter only if the source is vectors."""
+        """Create the weights. The shapes matter only if the source is not ids."""
         source_shape, target_shape = input_shape
+        self._source_shape = tuple(source_shape)
         width = (None, None, self.decoder.embedding.d_model)
-        if not self.encoder.built:
-            self.encoder.build(source_shape)
+        source_width = build_encoder(self.encoder, source_shape)
         if not self.decoder.built:
-            self.decoder.build(target_shape, width)
+            self.decoder.build(target_shape, (None, None, source_width))
         if not self.output_projection.built:
             self.output_projection.build(width)
+
+    def example_source(self) -> Tensor:
+        """Some source that the built model can read."""
+        return example_source(self.encoder, getattr(self, "_source_shape", (None, None)))
 
     def compute_mask(self, inputs: tuple[Tensor, Tensor], previous_mask: Any) -> Tensor:
         return self.decoder.compute_mask(inputs[1], None)[0]

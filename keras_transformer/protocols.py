@@ -4,7 +4,6 @@ from typing import Any, Protocol
 
 from keras_transformer.layers.cache import KeyValueCache
 from keras_transformer.layers.decoder import Decoder
-from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.types import Config, Tensor
 
@@ -16,6 +15,7 @@ class DecoderModel(Protocol):
     built: bool
     compute_dtype: str
     weights: list[Tensor]
+    variables: list[Tensor]
 
     def __call__(self, inputs: Any, /, *args: Any, **kwargs: Any) -> Tensor: ...
 
@@ -27,7 +27,7 @@ class DecoderModel(Protocol):
 class EncoderDecoderModel(DecoderModel, Protocol):
     """A model that translates."""
 
-    encoder: Encoder
+    encoder: Any  # an `Encoder`, or any layer that gives [batch, S, width]
 
     @property
     def pad_id(self) -> int: ...

@@ -43,8 +43,10 @@ def seeded():
 
 
 @pytest.fixture(autouse=True)
-def loopback_only(monkeypatch):
-    """Fail a test that looks up any host but this one."""
+def loopback_only(monkeypatch, request):
+    """Fail a test that looks up any host but this one, unless it is for a pretrained model."""
+    if request.node.get_closest_marker("hub"):
+        return
     look_up = socket.getaddrinfo
 
     def guarded(host, *arguments, **options):

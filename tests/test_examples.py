@@ -31,7 +31,8 @@ def example(monkeypatch, capsys):
 def test_train_translator(example, tmp_path):
     files = write_parallel(tmp_path, kt.demo_pairs(60))
     output = example("train_translator.py", *files, "--epochs=1", "--output", tmp_path / "out")
-    assert output.count("\n-> ") == 4
+    assert output.count("\n-> ") == 4 and re.search(r"^BLEU \d", output, re.MULTILINE)
+    assert (tmp_path / "out" / "best.weights.h5").exists()
     assert (tmp_path / "out" / "saved_model" / "saved_model.pb").exists()
 
 
@@ -44,6 +45,25 @@ def test_language_model(example):
     *log, first, second = example("language_model.py").splitlines()
     assert re.match(r"Anna will \w+", first) and re.match(r"Tom bought five \w+", second)
     assert float(log[-1].split()[-1]) < 6  # the perplexity
+
+
+@pytest.mark.slow
+def test_image_captions(example, tmp_path):
+    assert int(example("image_captions.py", tmp_path / "export").split()[-3]) >= 15
+    assert (tmp_path / "export" / "saved_model.pb").exists()
+
+
+@pytest.mark.slow
+def test_the_notebook():
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(ROOT / "examples" / "the_paper.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, timeout=600).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == 2
+    printed = "".join(output.get("text", "") for output in outputs)
+    assert float(re.search(r"BLEU (\S+)", printed)[1]) > 50
 
 
 def test_docstring_examples():
@@ -71,6 +91,9 @@ def test_python_in_the_docs(page, tmp_path, monkeypatch):
         (tmp_path / name).write_text("\n".join(PHRASES))
     monkeypatch.setattr(
         kt.Translator, "from_marian", lambda _: kt.Translator.load(MODEL.parent / "marian")
+    )
+    monkeypatch.setattr(
+        kt.Translator, "from_pretrained", lambda x, **_: kt.Translator.from_marian(x)
     )
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "docs"})
 

@@ -55,7 +55,7 @@ def imported(original):
 def test_the_same_ids_in_python_and_in_the_graph(original, imported, pairs):
     sources, targets = map(list, zip(*pairs, strict=True))
     assert len(sources) >= 1000
-    sources += [f">>deu<< {sources[0]}", ">>xyz<< Unknown", "Ünseen 字 🙂", "a >>deu<< b", ""]
+    sources += [f">>deu<< {sources[0]}", "Ünseen 字 🙂", "a >>deu<< b", ""]
     theirs, ours = original[2], imported.tokenizer
     expected = theirs(sources).input_ids
     assert ours.encode(sources) == expected
@@ -120,8 +120,8 @@ def test_an_imported_model_is_like_any_other(imported, pairs, tmp_path):
     served = tf.saved_model.load(str(tmp_path / "served"))(list(sources))["translation"]
     assert [text.decode() for text in served.numpy()] == expected
 
-    def squeezed(lines):  # a random model picks source pieces, which target.spm leaves as they are
-        return [line.replace("▁", "").replace(" ", "") for line in lines]
+    def squeezed(lines):  # a random model also picks pieces of the source, and spaces in a row
+        return [" ".join(line.split()) for line in lines]
 
     imported.export(tmp_path / "litert", "litert", max_source_length=200, max_length=10)
     output = python(ROOT / "examples" / "call_litert.py", tmp_path / "litert", *sources)
@@ -140,6 +140,38 @@ def test_every_unsupported_setting_is_named_at_once(original, refused, tmp_path)
     message = refused("import-marian", folder, tmp_path / "ours")
     assert all(name in message for name in (*changes, "target.spm"))
     assert not (tmp_path / "ours").exists()
+
+
+def test_a_vocabulary_that_lacks_the_sources_pieces_is_refused(original, refused, tmp_path):
+    folder = shutil.copytree(original[0], tmp_path / "odd")
+    ids = json.loads((folder / "vocab.json").read_text())
+    renamed = {f"{piece}한" if 4 <= i < 250 else piece: i for piece, i in ids.items()}
+    (folder / "vocab.json").write_text(json.dumps(renamed))
+    assert "pieces of source.spm" in refused("import-hf", folder, tmp_path / "ours")
+
+
+def test_a_stale_output_matrix_is_passed_over(original, imported, tmp_path):
+    folder = shutil.copytree(original[0], tmp_path / "odd")
+    (folder / "model.safetensors").unlink()
+    state = original[1].state_dict()
+    state["lm_head.weight"] = state["lm_head.weight"] + 1
+    torch.save(state, folder / "pytorch_model.bin")
+    with pytest.warns(UserWarning, match="lm_head.weight"):
+        ours = kt.Translator.from_pretrained(folder)
+    np.testing.assert_array_equal(ours.model.output_matrix, imported.model.output_matrix)
+
+
+def test_a_language_is_one_of_the_models(original, imported):
+    tokenizer = kt.Translator.from_pretrained(original[0], source_prefix=">>fra<<").tokenizer
+    texts, in_graph = ["the name", ">>deu<< the name", ""], tokenizer.in_graph()
+    expected = imported.tokenizer.encode([">>fra<< the name", *texts[1:]])
+    assert tokenizer.encode(texts) == in_graph.encode(tf.constant(texts)).to_list() == expected
+    with pytest.raises(kt.InputError, match="no language >>xx<<. It has >>deu<< >>fra<<"):
+        imported.translate([">>xx<< the name"])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="It has >>deu<< >>fra<<"):
+        in_graph.encode(tf.constant([">>xx<< the name"]))
+    with pytest.raises(kt.InputError, match="no language >>xx<<"):
+        kt.Translator.from_pretrained(original[0], source_prefix=">>xx<<")
 
 
 def test_a_pickle_is_never_run(original, tmp_path):

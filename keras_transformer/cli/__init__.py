@@ -26,6 +26,7 @@ for subcommand in (
     translating.evaluate,
     translating.score,
     models.export,
+    models.import_hf,
     models.import_marian,
     models.attention,
 ):

@@ -1,6 +1,7 @@
-"""The `export`, `import-marian` and `attention` commands."""
+"""The `export`, `import-hf`, `import-marian` and `attention` commands."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -49,14 +50,43 @@ def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **opti
 @click.argument("folder", metavar="DIR")
 def import_marian(name: str, folder: str) -> None:
     """Convert an OPUS-MT model, from Hugging Face or a local folder, into the model folder DIR."""
+    _import(name, folder, lambda translators: translators.from_marian(name))
+
+
+@click.command("import-hf")
+@click.argument("name", metavar="NAME_OR_DIR")
+@click.argument("folder", metavar="DIR")
+@click.option(
+    "--source-prefix",
+    metavar="TEXT",
+    help='Goes before each source, such as "translate English to German:" or ">>deu<<".',
+)
+def import_hf(name: str, folder: str, source_prefix: str | None) -> None:
+    """Convert a Marian or T5 model, from Hugging Face or a local folder, into the folder DIR."""
+    translator = _import(
+        name, folder, lambda cls: cls.from_pretrained(name, source_prefix=source_prefix)
+    )
+    tokenizer = translator.tokenizer
+    choices = translator.metadata.get("task_prefixes") or tokenizer.language_tokens
+    if choices and not tokenizer.source_prefix:
+        named = ", ".join(f'"{choice}"' for choice in choices[:12])
+        warnings.warn(
+            f"This model is told its task by a prefix, such as {named}. Start each source with "
+            "one, or import it again with --source-prefix.",
+            stacklevel=1,
+        )
+
+
+def _import(name: str, folder: str, convert: Callable[[Any], Any]) -> Any:
     require_vacant(folder)
     start_tensorflow("decoding")
     from keras_transformer.translator import Translator
 
-    translator = Translator.from_marian(name)
+    translator = convert(Translator)
     translator.save(folder)
     licence = translator.metadata["license"] or "not stated"
     click.echo(f"Imported {name} (licence: {licence}) into {folder}.", err=True)
+    return translator
 
 
 @click.command()

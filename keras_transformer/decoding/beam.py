@@ -36,7 +36,7 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
     def advance(t: tf.Tensor, batch: Batch) -> Batch:
         terms = batch.terms
         # All beams start alike, so the first step reads only one for each sentence.
-        used = beam if problem.fixed_shapes else tf.where(t == 0, 1, beam)
+        used = beam if problem.fixed_shapes else tf.where(t == problem.first_step, 1, beam)
         ids = tf.reshape(batch.live.ids[:, :used], [-1, tf.shape(batch.live.ids)[2]])
         # Reordered only now, the state is copied once even if sentences have just been dropped.
         past = take_rows(batch.state.per_hypothesis, tf.reshape(batch.live.parents[:, :used], [-1]))
@@ -51,7 +51,7 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
             ends &= t >= terms["prompt"][:, None]
         # Only a candidate that would have earned a place in the beam may finish.
         finishes = ends & (tf.range(ends.shape[1]) < beam) & ~batch.done[:, None]
-        divisor = tf.reshape(length_divisor(t + 1, terms, options), [-1, 1])
+        divisor = tf.reshape(length_divisor(t + 1, terms, problem), [-1, 1])
         scores = tf.where(finishes, candidates.log_probabilities / divisor, -math.inf)
         finished = _keep_best(batch.best, Result(new_ids, scores))
 
@@ -65,7 +65,7 @@ def beam_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) ->
         longest = terms["limit"]
         if options.early_stop:
             longest = tf.minimum(longest, t + 1 + LOOK_AHEAD)
-        bound = log_probabilities[:, 0] / length_divisor(longest, terms, options)
+        bound = log_probabilities[:, 0] / length_divisor(longest, terms, problem)
         done = batch.done | at_limit | (bound <= finished.scores[:, -1])
         return batch._replace(done=done, state=state, live=live, best=finished)
 
@@ -91,7 +91,7 @@ def _extend(
     """The likeliest extensions: twice the beam, because up to one beam's worth of them end."""
     beam = problem.options.beam_size
     terms = {name: tf.repeat(term, used, axis=0) for name, term in batch.terms.items()}
-    logits = constraints.penalize_repeats(problem, logits, ids, t)
+    logits = constraints.penalize_repeats(problem, logits, ids, t, terms)
     each = min(beam + 1, logits.shape[-1])  # enough for one parent to fill the beam, and to end
     best, tokens = constraints.best_allowed(problem, logits, ids, t, terms, each)
     gains = best - row_logsumexp(logits)  # [sentences * used, each]

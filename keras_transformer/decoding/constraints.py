@@ -15,15 +15,15 @@ from keras_transformer.decoding.required import require
 
 
 def penalize_repeats(
-    problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor
+    problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, terms: Terms
 ) -> tf.Tensor:
     """Apply the repetition penalty of Keskar et al. (2019)."""
-    penalty = problem.options.repetition_penalty
-    if penalty == 1:
+    if problem.options.repetition_penalty == 1:
         return logits
-    columns = tf.range(tf.shape(ids)[1])
-    first = tf.where(ids[:, :1] == problem.start_id, 1, 0)  # a prompt may have no start token
-    seen = _mark(logits, ids, (columns >= first) & (columns <= t))
+    penalty, columns = problem.numbers.repetition_penalty, tf.range(tf.shape(ids)[1])
+    places = _places(ids, terms)
+    is_start = (places == 0) & (ids == problem.start_id)  # a prompt may have no start token
+    seen = _mark(logits, ids, (places >= 0) & ~is_start & (columns <= t))
     return tf.where(seen, tf.where(logits > 0, logits / penalty, logits * penalty), logits)
 
 
@@ -36,7 +36,7 @@ def best_allowed(
         return selection.top_k(forbid(problem, logits, ids, t, terms), k)
 
     def all_alike() -> tuple[tf.Tensor, tf.Tensor]:
-        bias = _special_token_bias(problem, logits.shape[-1], t)
+        bias = _special_token_bias(problem, logits.shape[-1], t - problem.first_step)
         return selection.top_k(logits, k, bias, (problem.eos_id, *problem.suppressed_ids))
 
     if "forced" in terms or problem.options.no_repeat_ngram_size:
@@ -52,7 +52,7 @@ def _special_token_bias(problem: Problem, size: int, length: tf.Tensor) -> tf.Te
     banned = [never, never | (np.arange(size) == problem.eos_id)]
     always, too_early = np.where(banned, -math.inf, 0).astype("float32")
     # Not a `gather` of the two: LiteRT would try to quantise that table, and abort on its -inf.
-    return tf.where(length[..., None] < problem.options.min_length, too_early, always)
+    return tf.where(length[..., None] < problem.numbers.min_length, too_early, always)
 
 
 def forbid(
@@ -63,7 +63,7 @@ def forbid(
     length = t - terms["prompt"] if "prompt" in terms else t
     allowed = logits + _special_token_bias(problem, len(vocabulary), length)
     if options.no_repeat_ngram_size:
-        repeats = _completes_a_repeat(logits, ids, t, options.no_repeat_ngram_size)
+        repeats = _completes_a_repeat(logits, ids, t, terms, problem.numbers.no_repeat_ngram_size)
         allowed = tf.where(repeats, -math.inf, allowed)
         cornered = tf.reduce_max(allowed, axis=1, keepdims=True) == -math.inf
         allowed = tf.where(cornered & (vocabulary == problem.eos_id), logits, allowed)
@@ -77,19 +77,27 @@ def forbid(
     return allowed
 
 
-def _completes_a_repeat(logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, size: int) -> tf.Tensor:
+def _completes_a_repeat(
+    logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, terms: Terms, size: tf.Tensor
+) -> tf.Tensor:
     """Mark each earlier token whose `size - 1` predecessors are the latest `size - 1` tokens."""
     columns = tf.range(tf.shape(ids)[1])
-    back = tf.range(1, size)
+    back = tf.range(1, tf.minimum(size, tf.shape(ids)[1]))
     predecessors = tf.gather(ids, tf.maximum(columns[:, None] - back, 0), axis=1)
     latest = tf.gather(ids, tf.maximum(t + 1 - back, 0), axis=1)
     same = tf.reduce_all(predecessors == latest[:, None, :], axis=2)
-    return _mark(logits, ids, same & (columns >= size - 1) & (columns <= t))
+    return _mark(logits, ids, same & (_places(ids, terms) >= size - 1) & (columns <= t))
+
+
+def _places(ids: tf.Tensor, terms: Terms) -> tf.Tensor:
+    """Where each column stands in its sentence. Padding on the left is below 0."""
+    columns = tf.range(tf.shape(ids)[1])
+    return columns - terms["padding"][:, None] if "padding" in terms else columns
 
 
 def _mark(logits: tf.Tensor, ids: tf.Tensor, where: tf.Tensor) -> tf.Tensor:
     """Bool, shaped like `logits`: the tokens that stand in `ids` at the places `where`."""
-    cells = tf.range(tf.shape(ids)[0])[:, None] * logits.shape[-1] + ids
-    hits = tf.cast(tf.broadcast_to(where, tf.shape(ids)), tf.int32)
+    cells = tf.range(tf.shape(ids)[0])[:, None] * logits.shape[-1] + tf.maximum(ids, 0)
+    hits = tf.cast(where & (ids >= 0), tf.int32)
     counts = tf.math.unsorted_segment_sum(hits, cells, tf.size(logits))
     return tf.reshape(counts, tf.shape(logits)) > 0

@@ -15,10 +15,10 @@ def greedy_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) 
     def advance(t: tf.Tensor, batch: Batch) -> Batch:
         ids, terms, log_probability = batch.best.ids[:, 0], batch.terms, batch.live
         logits, state = problem.step(ids, t, batch.state)  # [sentences, vocabulary]
-        logits = constraints.penalize_repeats(problem, logits, ids, t)
+        logits = constraints.penalize_repeats(problem, logits, ids, t, terms)
         if options.sample:
             allowed = constraints.forbid(problem, logits, ids, t, terms)
-            tokens = selection.sample(allowed, terms["noise"][:, t], options)
+            tokens = selection.sample(allowed, terms["noise"][:, t], problem)
         else:
             tokens = constraints.best_allowed(problem, logits, ids, t, terms, 1)[1][:, 0]
         tokens = tf.where(batch.done, problem.pad_id, tokens)
@@ -26,11 +26,14 @@ def greedy_search(problem: Problem, ids: tf.Tensor, terms: Terms, state: State) 
         ends, counts = tokens == problem.eos_id, ~batch.done
         if "prompt" in terms:
             ends, counts = (flag & (t >= terms["prompt"]) for flag in (ends, counts))
+        if problem.listener:
+            ends |= problem.listener(tokens)
         scores = batch.best.scores
         if problem.with_scores:
-            chosen = tf.gather(logits, tokens, batch_dims=1) - row_logsumexp(logits)[:, 0]
+            chosen = tf.gather(logits, tf.maximum(tokens, 0), batch_dims=1)  # padding may be -1
+            chosen -= row_logsumexp(logits)[:, 0]
             log_probability += tf.where(counts, chosen, 0.0)
-            score = log_probability / length_divisor(t + 1, terms, options)
+            score = log_probability / length_divisor(t + 1, terms, problem)
             scores = tf.where(batch.done[:, None], scores, score[:, None])
         return batch._replace(
             done=batch.done | ends | (t + 1 >= terms["limit"]),

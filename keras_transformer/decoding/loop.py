@@ -27,8 +27,9 @@ def run_search(
     def unfinished(t: tf.Tensor, batch: Batch, *_: Result) -> tf.Tensor:
         return ~tf.reduce_all(batch.done)
 
+    start = tf.convert_to_tensor(problem.first_step)
     if problem.fixed_shapes:
-        _, last = tf.while_loop(unfinished, lambda t, b: (t + 1, advance(t, b)), (0, first))
+        _, last = tf.while_loop(unfinished, lambda t, b: (t + 1, advance(t, b)), (start, first))
         return last.best
 
     def store(batch: Batch, result: Result) -> Result:
@@ -45,7 +46,7 @@ def run_search(
             lambda: (batch, result),
         )
 
-    variables = (tf.constant(0), first, first.best)
+    variables = (start, first, first.best)
     shapes = tf.nest.map_structure(_any_batch_size, variables)
     # The last step always drops, and so stores, the sentences that remain.
     return tf.while_loop(unfinished, body, variables, shape_invariants=shapes)[2]

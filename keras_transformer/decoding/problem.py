@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer.decoding.numbers import Numbers
 from keras_transformer.decoding.options import DecodingOptions
 
 
@@ -38,6 +39,9 @@ class Problem:
         with_scores: Whether anyone reads the scores. Greedy search saves a softmax if not.
         reserved_ids: Consecutive tokens, of which each sentence may require some.
         waits: For each of those, whether it must come after the one before it.
+        first_step: How many tokens of each row the state has read already.
+        given_numbers: Tensors to use in place of the numbers in `options`.
+        listener: Hears the tokens of each greedy step, and answers whether to stop.
     """
 
     step: Step
@@ -50,12 +54,21 @@ class Problem:
     with_scores: bool = True
     reserved_ids: tuple[int, ...] = ()
     waits: tuple[bool, ...] = ()
+    first_step: Any = 0
+    given_numbers: Numbers | None = None
+    listener: Callable[[tf.Tensor], tf.Tensor] | None = None
+
+    @property
+    def numbers(self) -> Numbers:
+        """The lengths, penalties and other numbers of the search."""
+        return self.given_numbers or Numbers.of(self.options)
 
 
 # Each sentence's own terms, as tensors [sentences, ...]. Only "limit" is always there.
 #   limit: the most tokens after the start token.
 #   forced: how many of them are given already, in the ids.
 #   prompt: how many of those are a prompt, which counts in no score and no length.
+#   padding: how many columns stand before the start token, to make all prompts end together.
 #   required: bool [sentences, reserved ids]: those that must come out exactly once.
 #   noise: [sentences, width] uniform numbers, to sample with.
 Terms = dict[str, tf.Tensor]

@@ -2,8 +2,7 @@
 
 import tensorflow as tf
 
-from keras_transformer.decoding.options import DecodingOptions
-from keras_transformer.decoding.problem import Terms
+from keras_transformer.decoding.problem import Problem, Terms
 
 
 def row_logsumexp(logits: tf.Tensor) -> tf.Tensor:
@@ -19,7 +18,7 @@ def row_logsumexp(logits: tf.Tensor) -> tf.Tensor:
     )
 
 
-def length_divisor(length: tf.Tensor, terms: Terms, options: DecodingOptions) -> tf.Tensor:
+def length_divisor(length: tf.Tensor, terms: Terms, problem: Problem) -> tf.Tensor:
     """What the log-probability of `length` tokens is divided by to give a score."""
     length = length - terms["prompt"] if "prompt" in terms else length
-    return tf.cast(tf.maximum(length, 1), tf.float32) ** options.length_penalty
+    return tf.cast(tf.maximum(length, 1), tf.float32) ** problem.numbers.length_penalty

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.decoding.problem import Problem
 
 BLOCK = 64  # `top_k` is fastest on a multiple of this many logits
 
@@ -41,17 +41,18 @@ def top_k(
     return values, tf.minimum(tokens, size - 1)
 
 
-def sample(logits: tf.Tensor, noise: tf.Tensor, options: DecodingOptions) -> tf.Tensor:
+def sample(logits: tf.Tensor, noise: tf.Tensor, problem: Problem) -> tf.Tensor:
     """Draw a token for each row, by finding `noise` (uniform, `[rows]`) in the cumulative sum."""
-    size, tokens = logits.shape[-1], None
-    if options.top_k is not None or options.top_p is not None:
-        logits, tokens = top_k(logits, min(options.top_k or size, size))  # sorted, likeliest first
-    probabilities = tf.nn.softmax(tf.cast(logits, tf.float64) / options.temperature)
-    if options.top_p is not None:
+    options, numbers, tokens = problem.options, problem.numbers, None
+    is_cut = options.top_k is not None or options.top_p is not None
+    if is_cut:  # sorted, likeliest first
+        logits, tokens = tf.math.top_k(logits, tf.minimum(numbers.top_k, logits.shape[-1]))
+    probabilities = tf.nn.softmax(tf.cast(logits, tf.float64) / numbers.temperature)
+    if is_cut:
         before = tf.cumsum(probabilities, axis=1, exclusive=True)
-        probabilities *= tf.cast(before < options.top_p, tf.float64)
+        probabilities *= tf.cast(before < numbers.top_p, tf.float64)
     cumulative = tf.cumsum(probabilities, axis=1)
     threshold = tf.cast(noise[:, None], tf.float64) * cumulative[:, -1:]
     drawn = tf.reduce_sum(tf.cast(cumulative <= threshold, tf.int32), axis=1)
-    drawn = tf.minimum(drawn, logits.shape[-1] - 1)
+    drawn = tf.minimum(drawn, tf.shape(logits)[-1] - 1)
     return drawn if tokens is None else tf.gather(tokens, drawn, batch_dims=1)

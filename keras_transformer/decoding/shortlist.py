@@ -34,6 +34,7 @@ class Shortlist:
         # Then places that are never chosen: for the start, for padding, and to fill the last block.
         spare = [bos_id] + [pad_id] * (1 + -(len(allowed) + 2) % BLOCK)
         self.tokens = np.array(allowed + spare, "int32")
+        self._rows = np.maximum(self.tokens, 0)  # padding may be -1
         self._bias = np.array([0] * len(allowed) + [-math.inf] * len(spare), "float32")
 
     def place(self, token: int) -> int:
@@ -46,8 +47,8 @@ class Shortlist:
 
     def narrow(self, matrix: tf.Tensor, bias: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         """The part of an output projection that gives the list's logits."""
-        own = 0.0 if bias is None else tf.gather(bias, self.tokens)
-        return tf.gather(matrix, self.tokens), tf.constant(self._bias) + own
+        own = 0.0 if bias is None else tf.gather(bias, self._rows)
+        return tf.gather(matrix, self._rows), tf.constant(self._bias) + own
 
     def on_places(self, step: Step, narrowed: bool) -> Step:
         """`step`, reading and scoring places. Unless `narrowed`, it computes every logit."""
@@ -55,7 +56,7 @@ class Shortlist:
         def short_step(places: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
             logits, state = step(self.ids_at(places), t, state)
             if not narrowed:
-                logits = tf.gather(logits, self.tokens, axis=1) + self._bias
+                logits = tf.gather(logits, self._rows, axis=1) + self._bias
             return logits, state
 
         return short_step

@@ -13,6 +13,7 @@ from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.overrides import is_ours
+from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Config, Tensor
 
 
@@ -32,8 +33,8 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         self.seed_generator = keras.random.SeedGenerator()  # for scheduled sampling
 
     @property
-    def pad_id(self) -> int:
-        """The id of padding."""
+    def pad_id(self) -> Any:
+        """The id of padding, or None."""
         return self.decoder.embedding.pad_id
 
     @property
@@ -116,7 +117,7 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         labels = ops.convert_to_tensor(labels)
         if len(labels.shape) == 3:
             labels = labels[..., 0] if labels.shape[-1] == 1 else ops.argmax(labels, axis=-1)
-        return ops.not_equal(labels, self.pad_id)
+        return ops.not_equal(labels, self.decoder.embedding.filler_id)
 
     def compute_loss(
         self,
@@ -177,9 +178,10 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         **kwargs: Any,
     ) -> None:
         """`keras.Model.export` of the logits, by default for int32 ids of any length."""
-        if input_signature is None and self.built and is_ours(type(self).build):
-            stacks = [getattr(self, "encoder", None), self.decoder]
-            specs = tuple(stack.embedding.input_signature() for stack in stacks if stack)
+        stacks = [x for x in (getattr(self, "encoder", None), self.decoder) if x is not None]
+        known = is_ours(type(self).build) and all(isinstance(x, Stack) for x in stacks)
+        if input_signature is None and self.built and known:
+            specs = tuple(stack.embedding.input_signature() for stack in stacks)
             input_signature = [specs if len(specs) > 1 else specs[0]]
         super().export(filepath, format, verbose, input_signature, **kwargs)
 

@@ -12,8 +12,10 @@ import tensorflow as tf
 from keras_transformer import keras_internals
 from keras_transformer.fitting import fused_loss, replicas
 from keras_transformer.fitting.consistency import disagreement, twice
+from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.layers.recording import record_attention
-from keras_transformer.layers.types import Config, Tensor
+from keras_transformer.layers.stack import Stack
+from keras_transformer.layers.types import Config, Shape, Tensor
 from keras_transformer.protocols import CompiledModel
 
 Batch = tuple[Any, Tensor, Tensor | None]  # inputs, labels, sample weights
@@ -103,9 +105,14 @@ def _build(model: CompiledModel, x: Any, y: Tensor) -> None:
     metrics_wait = y is not None and keras_internals.has_unbuilt_metrics(model)
     if model.built and not metrics_wait:
         return
+
+    def shape_of(tensor: Tensor) -> Shape:
+        if isinstance(getattr(model, "encoder", model.decoder), Stack) or tensor is y:
+            return None, None, *tensor.shape[2:]
+        return any_size(tuple(tensor.shape), keras.backend.standardize_dtype(tensor.dtype))
+
     x, y = keras.tree.map_structure(
-        lambda t: None if t is None else keras.KerasTensor((None, None, *t.shape[2:]), t.dtype),
-        (x, y),
+        lambda t: None if t is None else keras.KerasTensor(shape_of(t), t.dtype), (x, y)
     )
     if fused_loss.is_stock(model):  # its output is known, so there is no need to trace it
         if not model.built:
@@ -185,8 +192,8 @@ def _mix_in_predictions(model: CompiledModel, x: Any) -> Any:
     predicted = tf.cast(tf.argmax(model(x, training=False), axis=-1), target.dtype)
     predicted = tf.concat([target[:, :1], predicted[:, :-1]], axis=1)  # shifted, like the inputs
     chance = keras.random.uniform(tf.shape(target), seed=model.seed_generator)
-    swap = (chance < model.scheduled_sampling) & (target != model.pad_id)
-    mixed = tf.where(swap & (predicted != model.pad_id), predicted, target)
+    swap = (chance < model.scheduled_sampling) & model.real_labels(target)
+    mixed = tf.where(swap & model.real_labels(predicted), predicted, target)
     return keras.tree.pack_sequence_as(x, [*source, mixed])
 
 

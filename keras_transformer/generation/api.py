@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.decoding.problem import Result
 from keras_transformer.errors import InputError
 from keras_transformer.generation import graphs
 from keras_transformer.generation.inputs import check_lengths, sampling_inputs, search_inputs
 from keras_transformer.generation.planning import plan_search
-from keras_transformer.generation.search import count_through_last
+from keras_transformer.generation.starts import count_through_last
 from keras_transformer.protocols import DecoderModel
 
 
@@ -31,12 +32,13 @@ def generate(
 ) -> Generated:
     """Translate `source_ids` with a `Transformer`, or continue them with a `LanguageModel`.
 
-    The search is a `tf.while_loop`, traced once for each set of options and for all shapes.
+    The search is a `tf.while_loop`, traced once for all shapes, limits and penalties.
 
     Args:
         model: A `Transformer` or a `LanguageModel`. A decoder-only model of your own works too, if
             it has a `Decoder` as `.decoder` and maps ids to logits.
-        source_ids: `[batch, length]` padded on the right, lists of ids, or an encoder's vectors.
+        source_ids: `[batch, length]` padded on the right, lists of ids, or whatever else the
+            encoder reads, such as vectors or pictures.
         bos_id: The start token. A language model puts it before each prompt that lacks it, and
             can do without.
         eos_id: The end token. Without one, only the length limit ends a result.
@@ -46,7 +48,8 @@ def generate(
             `suppress_ids`: tokens never to produce, beside padding and the start token.
 
     Returns:
-        Ids `[batch, T]` after the start token or the prompt, and scores `[batch]`.
+        Ids `[batch, T]` after the start token or the prompt, and scores `[batch]`. A model with no
+        `pad_id` pads them with the end token, or with -1 if there is none.
     """
     if options.get("n_best", 1) != 1:
         raise InputError("`generate` gives one result for each sentence. Use `generate_n_best`.")
@@ -74,6 +77,13 @@ def generate_n_best(
     check_lengths(model, inputs, chosen, bos_id)
     search = plan_search(model, chosen, bos_id, eos_id, suppress_ids)
     rows = tf.range(tf.shape(inputs["source"])[0])
-    ids, scores = graphs.run(model, search, inputs | sampling_inputs(chosen, rows))
-    used = tf.reduce_any(ids != model.decoder.embedding.pad_id, axis=[0, 1])
-    return Generated(ids[:, :, : count_through_last(used)], scores)
+    return trimmed(model, graphs.run(model, search, inputs | sampling_inputs(chosen, rows)), eos_id)
+
+
+def trimmed(model: DecoderModel, result: Result, eos_id: int | None) -> Generated:
+    """A search's `result` without the columns that are all padding."""
+    ids, filler = result.ids, model.decoder.embedding.filler_id
+    ids = ids[:, :, : count_through_last(tf.reduce_any(ids != filler, axis=[0, 1]))]
+    if filler < 0 and eos_id is not None:
+        ids = tf.where(ids == filler, eos_id, ids)
+    return Generated(ids, result.scores)

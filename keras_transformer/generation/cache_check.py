@@ -36,6 +36,26 @@ def cache_fault(model: DecoderModel, fixed_capacity: bool = False) -> str | None
     return None
 
 
+def ignores_padding(model: DecoderModel) -> bool:
+    """Whether a language model gives the same logits for prompts that are padded on the left.
+
+    It does if only its embedding knows where a token stands, and its attention knows distances.
+    """
+    _, ids, expected = _reference(model)
+    rows, length = ids.shape
+    padding = np.arange(rows, dtype="int32") * 2
+    places = np.arange(length + padding.max()) - padding[:, None]
+    real = (places >= 0) & (places < length)
+    padded = np.full(places.shape, model.decoder.embedding.filler_id, "int32")
+    padded[real] = np.ravel(ids)
+    cache = KeyValueCache(visible=tf.constant(real), padding=tf.constant(padding))
+    try:
+        logits = steps.logits_of(model, tf.constant(padded), {}, cache=cache)
+    except Exception:  # such as an embedding that takes one `start` for all rows
+        return False
+    return _close(model, tf.reshape(logits[real], expected.shape), expected)
+
+
 def decode_matches_call(model: DecoderModel) -> bool:
     """Whether `model.decode` gives the logits of `model(...)`. A subclass may have changed one."""
     source, ids, expected = _reference(model)
@@ -51,19 +71,25 @@ def _reference(model: DecoderModel) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf
     ids = tf.constant(_random_ids(rng, embedding, (_SENTENCES * _BEAMS, length)))
     if not steps.has_encoder(model):
         return {}, ids, model(ids)
-    embedding = model.encoder.embedding
-    shape = (_SENTENCES, min(embedding.max_seq_len, 7))
-    if embedding.vocab_size is None:
-        source = rng.normal(size=(*shape, embedding.projection.kernel.shape[0])).astype("float32")
-    else:
-        source = _random_ids(rng, embedding, shape)
-        source[0, 4:] = embedding.pad_id
+    source = _random_source(rng, model)
     expected = model((tf.repeat(source, _BEAMS, axis=0), ids))
     return steps.encode(model, tf.constant(source)), ids, expected
 
 
+def _random_source(rng: np.random.Generator, model: Any) -> np.ndarray:
+    if steps.has_own_encoder(model) and hasattr(model, "example_source"):
+        return np.repeat(model.example_source(), _SENTENCES, axis=0)
+    embedding = model.encoder.embedding
+    shape = (_SENTENCES, min(embedding.max_seq_len, 7))
+    if embedding.vocab_size is None:
+        return rng.normal(size=(*shape, embedding.projection.kernel.shape[0])).astype("float32")
+    source = _random_ids(rng, embedding, shape)
+    source[0, 4:] = embedding.filler_id
+    return source
+
+
 def _random_ids(rng: np.random.Generator, embedding: Any, shape: tuple[int, int]) -> np.ndarray:
-    real = np.setdiff1d(np.arange(embedding.vocab_size), [embedding.pad_id])
+    real = np.setdiff1d(np.arange(embedding.vocab_size), [embedding.filler_id])
     return rng.choice(real, shape).astype("int32")
 
 

@@ -1,5 +1,7 @@
 """The graphs that have been traced for a model, and running a search as one."""
 
+import collections
+import dataclasses
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -8,21 +10,36 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer import keras_internals
+from keras_transformer.decoding.numbers import Numbers, without_numbers
 from keras_transformer.decoding.problem import Result
 from keras_transformer.generation.search import Mode, Search
-from keras_transformer.generation.steps import has_encoder
+from keras_transformer.generation.steps import has_encoder, has_own_encoder
+from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.protocols import DecoderModel
+
+MAX_GRAPHS = 16  # for one model. Each takes tens of megabytes
+
+
+class _Slot:
+    """A graph, or the place of one that a thread is tracing."""
+
+    def __init__(self) -> None:
+        self.tracing = threading.Lock()
+        self.graph: Any = None
 
 
 class TracedGraphs:
     """The graphs traced for one built model, and what is known of its cache."""
 
     def __init__(self, model: DecoderModel) -> None:
-        self.lock = threading.RLock()
-        self.custom_classes = custom_classes(model)
-        self.modes: dict[tuple[bool, bool], tuple[Mode, float]] = {}  # see `planning`
-        self._graphs: dict[Hashable, Any] = {}
+        # An encoder of the user's runs once before the search, so it cannot upset the cache.
+        encoder = model.encoder if has_encoder(model) and has_own_encoder(model) else None
+        self.custom_classes = custom_classes(model, but=encoder)
+        self.checking = threading.RLock()
+        self.modes: dict[tuple[bool, bool], tuple[Mode, bool, float]] = {}  # see `planning`
+        self._lock = threading.Lock()
+        self._slots: collections.OrderedDict[Hashable, _Slot] = collections.OrderedDict()
         self._layers = keras_internals.all_layers(model)
         self._parts = keras_internals.count_parts(self._layers)
 
@@ -32,11 +49,19 @@ class TracedGraphs:
         return keras_internals.count_parts(self._layers) != self._parts
 
     def get(self, key: Hashable, trace: Callable[[], Any]) -> Any:
-        """The graph `key`, which `trace` makes the first time."""
-        with self.lock:
-            if key not in self._graphs:
-                self._graphs[key] = trace()
-            return self._graphs[key]
+        """The graph `key`, which `trace` makes if it is not among those last used.
+
+        Only a caller who wants that same graph waits for the tracing.
+        """
+        with self._lock:
+            slot = self._slots.setdefault(key, _Slot())
+            self._slots.move_to_end(key)
+            if len(self._slots) > MAX_GRAPHS:
+                self._slots.popitem(last=False)
+        with slot.tracing:
+            if slot.graph is None:
+                slot.graph = trace()
+            return slot.graph
 
 
 def graphs_of(model: DecoderModel) -> TracedGraphs:
@@ -60,9 +85,11 @@ def build(model: DecoderModel) -> None:
 def run(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
     """Run `search` as a graph, which is traced the first time."""
     if not search.fixed_shapes:
+        inputs = inputs | {"numbers": Numbers.of(search.options).as_input()}
+        search = dataclasses.replace(search, options=without_numbers(search.options))
         return _graph(model, search, inputs)(inputs)
     sentences = len(inputs["source"])
-    inputs = {name: _round_up(model, tensor) for name, tensor in inputs.items()}
+    inputs = {name: _round_up(model, name, tensor) for name, tensor in inputs.items()}
     # TensorFlow's check of the inputs is a noticeable part of the wait for one sentence.
     tensors = [tf.convert_to_tensor(inputs[name]) for name in sorted(inputs)]
     ids, scores = keras_internals.call_unchecked(_graph(model, search, inputs), tensors)
@@ -72,26 +99,32 @@ def run(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
 
 
 def _graph(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Callable[..., Result]:
-    def spec(tensor: Any) -> tf.TensorSpec:
-        free = 0 if search.fixed_shapes else min(2, len(tensor.shape))
-        return tf.TensorSpec([None] * free + list(tensor.shape[free:]), tensor.dtype)
+    def shape_of(tensor: Any) -> tuple[int | None, ...]:
+        shape = tuple(tensor.shape)
+        if search.fixed_shapes or not shape:
+            return shape
+        return any_size(shape, tf.as_dtype(tensor.dtype).name)
+
+    specs = {name: tf.TensorSpec(shape_of(x), x.dtype) for name, x in sorted(inputs.items())}
 
     def trace() -> Any:
         function = tf.function(
             lambda inputs: search(model, inputs), autograph=False, jit_compile=search.fixed_shapes
         )
-        return function.get_concrete_function({name: spec(x) for name, x in inputs.items()})
+        return function.get_concrete_function(specs)
 
-    shapes = [tuple(inputs[name].shape) for name in sorted(inputs)] if search.fixed_shapes else []
-    return graphs_of(model).get((search, *sorted(inputs), *shapes), trace)
+    kinds = [(name, tuple(spec.shape), spec.dtype) for name, spec in specs.items()]
+    return graphs_of(model).get((search, *kinds), trace)
 
 
-def _round_up(model: DecoderModel, tensor: Any) -> np.ndarray:
+def _round_up(model: DecoderModel, name: str, tensor: Any) -> np.ndarray:
     """Pad to powers of two, so that XLA meets few shapes. New rows repeat the last one."""
     array, embedding = np.asarray(tensor), model.decoder.embedding
     rows, length = (1 << (max(size, 1) - 1).bit_length() for size in array.shape[:2])
     length = max(min(max(length, 16), embedding.max_seq_len), array.shape[1])
-    fill = embedding.pad_id if array.dtype == np.int32 else 0
+    if has_own_encoder(model) and name != "prefix":  # it may not ignore padding
+        length = array.shape[1]
+    fill = embedding.filler_id if array.dtype == np.int32 else 0
     padded = np.full((rows, length, *array.shape[2:]), fill, array.dtype)
     padded[: len(array), : array.shape[1]] = array
     padded[len(array) :, : array.shape[1]] = array[-1:] if len(array) else fill

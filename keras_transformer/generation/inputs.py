@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
-from keras_transformer.generation.steps import has_encoder
+from keras_transformer.generation.steps import has_encoder, has_own_encoder
 from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.protocols import DecoderModel
 from keras_transformer.text.batching import Sequences
@@ -20,12 +20,16 @@ def search_inputs(
     """The tensors that `Search` takes, from what `generate` does."""
     if not hasattr(model, "decoder"):
         raise InputError("`generate` needs a Transformer, or a model with a Decoder as `.decoder`.")
-    translates, pad_id = has_encoder(model), model.decoder.embedding.pad_id
+    translates, pad_id = has_encoder(model), model.decoder.embedding.filler_id
     if translates and bos_id is None:
         raise InputError("`generate` needs `bos_id`, the token that starts a translation.")
     if not translates and prefix is not None:
         raise InputError("A language model takes no `prefix_ids`. Add them to the prompt.")
-    if has_encoder(model) and model.encoder.embedding.vocab_size is None:
+    if has_own_encoder(model):
+        inputs = _any_source(source, pad_id)
+        if not model.built:
+            model.build((tuple(inputs["source"].shape), (None, None)))
+    elif has_encoder(model) and model.encoder.embedding.vocab_size is None:
         keep, source = get_keras_mask(source), tf.cast(source, tf.float32)
         if not model.built:
             model.build((tuple(source.shape), (None, None)))
@@ -36,6 +40,18 @@ def search_inputs(
     return (
         inputs if prefix is None else inputs | {"prefix": _id_matrix("prefix_ids", prefix, pad_id)}
     )
+
+
+def _any_source(source: Any, pad_id: int) -> dict[str, tf.Tensor]:
+    """Integer `[batch, length]` stays ids, and all else becomes float32."""
+    keep = get_keras_mask(source)
+    first = source[0] if isinstance(source, list) and source else source
+    if isinstance(first, list) and all(isinstance(x, int) for x in first):
+        source = _id_matrix("source_ids", source, pad_id)
+    source = tf.convert_to_tensor(source)
+    is_ids = source.dtype.is_integer and source.shape.rank == 2
+    inputs = {"source": tf.cast(source, tf.int32 if is_ids else tf.float32)}
+    return inputs if keep is None else inputs | {"keep": keep}
 
 
 def _id_matrix(name: str, ids: Any, pad_id: int) -> tf.Tensor:
@@ -54,8 +70,8 @@ def check_lengths(
     embedding, source = model.decoder.embedding, inputs["source"]
     length, limit = source.shape[1] or 0, embedding.max_seq_len
     if not has_encoder(model) and bos_id is not None and tf.executing_eagerly():
-        length += bool(np.any((source[:, :1] != bos_id) & (source[:, -1:] != embedding.pad_id)))
-    if length > limit:
+        length += bool(np.any((source[:, :1] != bos_id) & (source[:, -1:] != embedding.filler_id)))
+    if length > limit and not has_own_encoder(model):
         raise InputError(f"The input has {length} positions, over the model's limit of {limit}.")
     if "prefix" in inputs:
         rows, forced = inputs["prefix"].shape

@@ -37,7 +37,7 @@ def plan_search(
             f"min_length={options.min_length} is over the limit of {embedding.max_seq_len} tokens."
         )
     fixed_shapes = settings.pop("fixed_shapes", options.jit_compile)
-    mode = _mode(model, options.use_cache, fixed_shapes)
+    mode, pads_left = _mode(model, options.use_cache, fixed_shapes)
     return Search(
         dataclasses.replace(options, seed=None),  # an input of the graph, and no part of it
         None if bos_id is None else int(bos_id),
@@ -45,6 +45,7 @@ def plan_search(
         mode,
         tuple(map(int, suppress_ids)),
         fixed_shapes=fixed_shapes and mode == "cached",
+        pads_left=pads_left,
         **settings,
     )
 
@@ -57,17 +58,21 @@ def plan_translation(
     return plan_search(model, options, *special, reserved_ids=tokenizer.reserved_ids, **settings)
 
 
-def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> Mode:
-    graphs = graphs_of(model)
+def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> tuple[Mode, bool]:
+    """How a step computes its logits, and whether a prompt may be padded on the left."""
+    graphs, prompted = graphs_of(model), not has_encoder(model)
     if not graphs.custom_classes:
-        return "cached" if use_cache else "uncached"
-    with graphs.lock, tf.init_scope():
+        return ("cached", prompted) if use_cache else ("uncached", False)
+    with tf.init_scope():
         # A fault can hide behind weights that start at zero, so new weights get a new check.
         weights = float(sum(tf.reduce_sum(tf.cast(w, tf.float64)) for w in model.weights))
-        known = graphs.modes.get(key := (use_cache, fixed_shapes))
-        if known is None or (known[0] == "cached" and known[1] != weights):
-            graphs.modes[key] = _checked_mode(model, graphs.custom_classes, *key), weights
-        return graphs.modes[key][0]
+        with graphs.checking:
+            known = graphs.modes.get(key := (use_cache, fixed_shapes))
+            if known is None or (known[0] == "cached" and known[2] != weights):
+                mode = _checked_mode(model, graphs.custom_classes, *key)
+                pads_left = prompted and mode == "cached" and cache_check.ignores_padding(model)
+                graphs.modes[key] = mode, pads_left, weights
+            return graphs.modes[key][:2]
 
 
 def _checked_mode(

@@ -1,7 +1,7 @@
 """A model as the step function of a search, with a key/value cache or without."""
 
 import inspect
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import tensorflow as tf
 
@@ -9,14 +9,29 @@ from keras_transformer.decoding.problem import State, Step
 from keras_transformer.decoding.shortlist import Shortlist
 from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
 from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.masks import mark_joined
 from keras_transformer.layers.output_projection import Projection, project_rows, projecting_with
 from keras_transformer.protocols import DecoderModel, EncoderDecoderModel
 
 
+class Prompt(NamedTuple):
+    """The first `length` columns of `ids`, of which each row's first `padding` are not real."""
+
+    ids: tf.Tensor
+    length: Any
+    padding: tf.Tensor | None
+    beam_size: int
+
+
 def has_encoder(model: DecoderModel) -> TypeGuard[EncoderDecoderModel]:
     """Whether `model` translates a source, as opposed to continuing a prompt."""
     return hasattr(model, "encoder") and hasattr(model, "decode")
+
+
+def has_own_encoder(model: DecoderModel) -> bool:
+    """Whether the source is read by some layer of the user's, of which nothing is known."""
+    return has_encoder(model) and not isinstance(model.encoder, Encoder)
 
 
 def encode(
@@ -57,15 +72,17 @@ def _for_each_hypothesis(per_sentence: Any, ids: tf.Tensor) -> Any:
     )
 
 
-def whole_model_step(model: DecoderModel, source: tf.Tensor, keep: tf.Tensor) -> tuple[Step, State]:
+def whole_model_step(
+    model: DecoderModel, source: tf.Tensor, keep: tf.Tensor | None
+) -> tuple[Step, State]:
     """A step that calls the model on the source and all tokens so far, exactly as in training."""
 
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        source, keep = _for_each_hypothesis(state.per_sentence, ids)
-        logits = model((with_keras_mask(source, keep), ids[:, : t + 1]))
+        source, *keep = _for_each_hypothesis(state.per_sentence, ids)
+        logits = model((with_keras_mask(source, *keep) if keep else source, ids[:, : t + 1]))
         return tf.cast(logits[:, -1], tf.float32), state
 
-    return step, State((), (source, keep))
+    return step, State((), (source,) if keep is None else (source, keep))
 
 
 def uncached_step(model: DecoderModel, source: dict[str, tf.Tensor]) -> tuple[Step, State]:
@@ -83,26 +100,33 @@ def cached_step(
     source: dict[str, tf.Tensor],
     hypotheses: tf.Tensor,
     capacity: int | None,
-    shortlist: Shortlist | None = None,
-    with_padding: bool = False,
+    shortlist: Shortlist | None,
+    with_padding: bool,
+    prompt: Prompt,
 ) -> tuple[Step, State]:
-    """A step that runs the decoder over the newest token alone, and its state before any token.
+    """A step that runs the decoder over the newest token alone, and its first state.
 
     With a `shortlist`, the model must end in a plain projection, and gives only that list's logits.
     `with_padding` hides any padding among the tokens so far, as a pass over all of them does.
+    The first state has read the `prompt`, in one pass.
     """
+
+    def visible(ids: tf.Tensor, length: tf.Tensor, padding: Any) -> tf.Tensor | None:
+        if not with_padding:
+            return None
+        read = ids[:, : capacity or length]
+        first = tf.range(tf.shape(read)[1]) == (0 if padding is None else padding[:, None])
+        return (read != model.decoder.embedding.filler_id) | first
 
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         source, source_keys = state.per_sentence
-        visible = None
-        if with_padding:
-            read = ids[:, : capacity or t + 1]
-            visible = (read != model.decoder.embedding.pad_id) | (tf.range(tf.shape(read)[1]) == 0)
-        cache = KeyValueCache(t, state.per_hypothesis, source_keys, capacity, visible)
+        past, *rest = state.per_hypothesis
+        padding = rest[0] if rest else None
+        cache = KeyValueCache(t, past, source_keys, capacity, visible(ids, t + 1, padding), padding)
         with projecting_with(projection):
             logits = logits_of(model, tf.gather(ids, t, axis=1)[:, None], source, cache=cache)
-        past = cache.self_attention.entries
-        return tf.reshape(logits, [-1, logits.shape[-1]]), state._replace(per_hypothesis=past)
+        state = state._replace(per_hypothesis=(cache.self_attention.entries, *rest))
+        return tf.reshape(logits, [-1, logits.shape[-1]]), state
 
     # One trial step shows the cache's layout and the output matrix, whatever the layers are, and
     # projects the source. Nothing else of it is used, so TensorFlow prunes the rest.
@@ -128,7 +152,22 @@ def cached_step(
         return tf.compat.v1.placeholder_with_default(zeros, [None, heads, None, depth])
 
     past = tf.nest.map_structure(empty, trial.self_attention.entries)
-    return step, State(past, (source, trial.cross_attention.entries))
+    per_sentence = source, trial.cross_attention.entries
+    ids, length, padding, beam_size = prompt
+
+    def read_prompt() -> Any:
+        cache = KeyValueCache(0, (), (), capacity, visible(ids, length, padding), padding)
+        logits_of(model, ids[:, :length], source, cache=cache)  # the logits are pruned
+        return tf.nest.map_structure(for_each_beam, cache.self_attention.entries)
+
+    def for_each_beam(x: tf.Tensor) -> tf.Tensor:
+        return x if beam_size == 1 else tf.gather(x, tf.range(hypotheses) // beam_size)
+
+    if isinstance(length, int):
+        read = read_prompt() if length else past
+    else:
+        read = tf.cond(length > 0, read_prompt, lambda: past)
+    return step, State((read,) if padding is None else (read, for_each_beam(padding)), per_sentence)
 
 
 def _prepared_projection(matrix: tf.Tensor, bias: Any, hypotheses: tf.Tensor | None) -> Projection:

@@ -3,39 +3,43 @@
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 
 from keras_transformer.errors import InputError, import_extra
 from keras_transformer.interop.export_folder import Parts, export_folder, write_sentencepiece_models
+from keras_transformer.layers import GatedFeedForward, RelativeAttention, RMSNorm, gelu_tanh
+from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.overrides import custom_classes
+from keras_transformer.layers.quantized import float_kernel
 
-_ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "silu": "SWISH"}
+_ACTIVATIONS = {
+    keras.activations.relu: "RELU",
+    keras.activations.gelu: "GELU",
+    keras.activations.silu: "SWISH",
+    gelu_tanh: "GELUTanh",
+}
 _IDLE_DEPTH = 4
 
 
 def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
     """Export to `folder`, with float32 or int8 weights."""
     model, tokenizer = parts.model, parts.tokenizer
-    layer = model.encoder.layers[0]
-    activation = getattr(layer.activation, "__name__", repr(layer.activation))
     reasons = [f"it would lose the subclass {name}" for name in custom_classes(model)]
-    if activation not in _ACTIVATIONS or not layer.activation.__module__.startswith("keras."):
-        reasons.append(f"it has no activation {activation}")
-    both = _rotary(layer) and model.encoder.embedding.sinusoid_layout != "none"
-    if both and not layer.norm_first:
-        reasons.append("it can add sinusoids to rotary positions only with `norm_first`")
+    reasons += _unsupported(model.encoder) if isinstance(model.encoder, Encoder) else []
     if reasons:
         raise InputError(
             f"CTranslate2 cannot run this model: {'; '.join(reasons)}. Export a SavedModel."
         )
 
-    specs = import_extra("ctranslate2", "ctranslate2").specs
+    specs, layer = import_extra("ctranslate2", "ctranslate2").specs, model.encoder.layers[0]
     with export_folder(parts, folder) as temporary:
         spec = specs.TransformerSpec.from_config(
             (len(model.encoder.layers), len(model.decoder.layers)),
             layer.num_heads,
             pre_norm=layer.norm_first,
-            activation=getattr(specs.Activation, _ACTIVATIONS[activation]),
+            activation=getattr(specs.Activation, _ACTIVATIONS[layer.activation]),
+            **_classes(layer),
         )
         _fill_stack(spec.encoder, spec.encoder.embeddings[0], model.encoder)
         _fill_stack(spec.decoder, spec.decoder.embeddings, model.decoder)
@@ -55,6 +59,32 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
         write_sentencepiece_models(tokenizer, temporary)
 
 
+def _unsupported(encoder: Any) -> list[str]:
+    layer, reasons = encoder.layers[0], []
+    if layer.activation not in _ACTIVATIONS:
+        name = getattr(layer.activation, "__name__", repr(layer.activation))
+        reasons.append(f"it has no activation {name}")
+    absolute, relative = _positions(encoder).any(), _classes(layer)["relative_attention_bias"]
+    if _rotary(layer) and absolute and not layer.norm_first:
+        reasons.append("it can add sinusoids to rotary positions only with `norm_first`")
+    if relative and (absolute or _rotary(layer)):
+        reasons.append("it can add no other positions to those of RelativeAttention")
+    return reasons
+
+
+def _classes(layer: Any) -> dict[str, Any]:
+    """CTranslate2's switch for each of the classes that we ship."""
+    return {
+        "relative_attention_bias": isinstance(layer.self_attention, RelativeAttention),
+        "ffn_glu": isinstance(layer.feed_forward, GatedFeedForward),
+        "rms_norm": isinstance(layer.feed_forward_norm, RMSNorm),
+    }
+
+
+def _positions(stack: Any) -> np.ndarray:
+    return np.asarray(stack.embedding.position_table())
+
+
 def _rotary(layer: Any) -> float | None:
     """The base of the layer's rotary positions, if it has those."""
     config = layer.self_attention.get_config()
@@ -70,29 +100,38 @@ def _output_bias(parts: Parts) -> np.ndarray:
 
 
 def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
-    embedding_spec.weight = stack.embedding.embeddings.numpy()
-    spec.position_encodings.encodings = stack.embedding.sinusoids
-    layer_spec, base = type(spec.layer[0]), _rotary(stack.layers[0])
+    embedding, first = stack.embedding, stack.layers[0]
+    embedding_spec.weight = np.asarray(embedding.embed_tokens(np.arange(embedding.vocab_size)))
+    spec.scale_embeddings = False  # that has done it
+    if hasattr(spec, "position_encodings"):
+        spec.position_encodings.encodings = _positions(stack)
+    layer_spec, base = type(spec.layer[0]), _rotary(first)
+    options: dict[str, Any] = _classes(first)
     if base:  # a `rotary_dim` of 0 turns all of each head
-        rotary = {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}
-        spec.layer = [layer_spec(**rotary) for _ in stack.layers]
+        options |= {"rotary_dim": 0, "rotary_interleave": False, "rotary_base": base}
+    spec.layer = [layer_spec(**options, head_dim=first.self_attention.depth) for _ in stack.layers]
     if stack.final_norm is not None:
         _fill_norm(spec.layer_norm, stack.final_norm)
     for target, layer in zip(spec.layer, stack.layers, strict=True):
         attention = layer.self_attention
-        _fill_linear(target.self_attention.linear[0], attention.wq, attention.wk, attention.wv)
+        _fill_attention(target.self_attention.linear[0], attention, "wq", "wk", "wv")
+        if isinstance(attention, RelativeAttention):
+            target.self_attention.relative_attention_bias = attention.biases.numpy()
+            target.self_attention.relative_attention_max_distance = np.int32(attention.max_distance)
         _fill_linear(target.self_attention.linear[1], attention.dense)
         _fill_norm(target.self_attention.layer_norm, layer.self_attention_norm)
         if layer.causal:
             attention = layer.cross_attention
             _fill_linear(target.attention.linear[0], attention.wq)
-            _fill_linear(target.attention.linear[1], attention.wk, attention.wv)
+            _fill_attention(target.attention.linear[1], attention, "wk", "wv")
             _fill_linear(target.attention.linear[2], attention.dense)
             _fill_norm(target.attention.layer_norm, layer.cross_attention_norm)
         _fill_linear(target.ffn.linear_0, layer.feed_forward.inner)
+        if isinstance(layer.feed_forward, GatedFeedForward):
+            _fill_linear(target.ffn.linear_0_noact, layer.feed_forward.value)
         _fill_linear(target.ffn.linear_1, layer.feed_forward.outer)
         _fill_norm(target.ffn.layer_norm, layer.feed_forward_norm)
-    if base and stack.embedding.sinusoid_layout != "none":
+    if base and _positions(stack).any():
         spec.layer.insert(0, _idle_layer(layer_spec, stack))
 
 
@@ -115,11 +154,27 @@ def _idle_layer(layer_spec: Any, stack: Any) -> Any:
     return idle
 
 
-def _fill_linear(spec: Any, *layers: Any) -> None:
-    """CTranslate2 stores `[outputs, inputs]`, and joins projections of the same input."""
-    spec.weight = np.ascontiguousarray(np.concatenate([np.array(x.kernel).T for x in layers]))
-    spec.bias = np.concatenate([layer.bias.numpy() for layer in layers])
+def _fill_linear(spec: Any, layer: Any) -> None:
+    """CTranslate2 stores `[outputs, inputs]`."""
+    spec.weight = np.ascontiguousarray(float_kernel(layer).T)
+    if layer.use_bias:
+        spec.bias = layer.bias.numpy()
+
+
+def _fill_attention(spec: Any, attention: Any, *names: str) -> None:
+    """It joins projections of the same input. Grouped keys are written out for each head."""
+
+    def for_each_head(x: np.ndarray) -> np.ndarray:
+        heads = x.reshape(-1, attention.depth, *x.shape[1:])
+        return np.repeat(heads, attention.num_heads // len(heads), 0).reshape(-1, *x.shape[1:])
+
+    layers = [getattr(attention, name) for name in names]
+    spec.weight = np.concatenate([for_each_head(float_kernel(x).T) for x in layers]).copy("C")
+    if layers[0].use_bias:
+        spec.bias = np.concatenate([for_each_head(x.bias.numpy()) for x in layers])
 
 
 def _fill_norm(spec: Any, norm: Any) -> None:
-    spec.gamma, spec.beta = norm.gamma.numpy(), norm.beta.numpy()
+    spec.gamma = norm.gamma.numpy()
+    if not isinstance(norm, RMSNorm):
+        spec.beta = norm.beta.numpy()

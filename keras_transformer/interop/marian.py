@@ -1,21 +1,13 @@
 """Converting a Marian (OPUS-MT) model in Hugging Face's layout into this package's layers."""
 
-import json
-import pickle
-import re
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from keras_transformer.errors import InputError, import_extra
-from keras_transformer.files import PathLike
+from keras_transformer.interop.checkpoint import Checkpoint
 from keras_transformer.interop.marian_weights import load_weights
 from keras_transformer.model import Transformer
 from keras_transformer.text.marian_tokenizer import MarianTokenizer
 
-_FILES = ("config.json", "vocab.json", "source.spm", "target.spm")
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_MOST_PIECES_WITHOUT_IDS = 100  # or a tenth. A sound model lacks a few rare ones
 _ACTIVATIONS = {"swish": "silu", "silu": "silu", "relu": "relu", "gelu": "gelu"}
 _SIZES = (
     *("d_model", "vocab_size", "max_position_embeddings", "encoder_layers", "decoder_layers"),
@@ -35,24 +27,29 @@ _SWITCHES = {
 }
 
 
-def load_marian(name_or_folder: PathLike) -> tuple[Transformer, MarianTokenizer, dict[str, Any]]:
-    """Return the model, its tokenizer, and its origin and licence."""
-    local = Path(name_or_folder).is_dir()
-    folder = Path(name_or_folder) if local else _download(str(name_or_folder))
-    config, ids = (_read_json(folder / name) for name in ("config.json", "vocab.json"))
-    config |= {
-        "separate_vocabs": _read_json(folder / "tokenizer_config.json").get(
-            "separate_vocabs", False
-        )
-    }
-    if reasons := _missing_files(folder) + _unsupported(config, ids):
-        raise InputError(f"Cannot import {name_or_folder}: {'; '.join(reasons)}.")
+def convert(
+    checkpoint: Checkpoint, source_prefix: str
+) -> tuple[Transformer, MarianTokenizer, dict[str, Any]]:
+    """Return the model, its tokenizer, and the languages that it names."""
+    ids, options = checkpoint.json("vocab.json"), checkpoint.json("tokenizer_config.json", False)
+    config = checkpoint.config | {"separate_vocabs": options.get("separate_vocabs", False)}
+    lacking = checkpoint.lacks("vocab.json", "source.spm", "target.spm")
+    if reasons := lacking + _unsupported(config, ids):
+        raise checkpoint.refusal(reasons)
     try:
-        tokenizer = MarianTokenizer.load(folder)
+        pieces = checkpoint.read("source.spm"), checkpoint.read("target.spm")
+        tokenizer = MarianTokenizer(*pieces, ids, source_prefix)
     except RuntimeError as error:
-        raise InputError(
-            f"{folder}: source.spm or target.spm is no SentencePiece model."
-        ) from error
+        raise checkpoint.refusal(["source.spm or target.spm is no SentencePiece model"]) from error
+    without, count = tokenizer.count_pieces_without_ids()
+    if without > max(_MOST_PIECES_WITHOUT_IDS, count // 10):
+        raise checkpoint.refusal(
+            [
+                f"vocab.json lacks {without:,} of the {count:,} pieces of source.spm, so the model "
+                "could not read its source. It was probably trained with two vocabularies"
+            ]
+        )
+    tokenizer.encode(["a"])  # refuses a prefix that names an unknown language
 
     model = Transformer(
         config["encoder_layers"],
@@ -73,56 +70,13 @@ def load_marian(name_or_folder: PathLike) -> tuple[Transformer, MarianTokenizer,
         pad_id=tokenizer.pad_id,
     )
     model.build()
-    path = next(folder / name for name in _WEIGHT_FILES if (folder / name).exists())
-    load_weights(model, _read_tensors(path), path)
-    origin = folder.resolve().name if local else str(name_or_folder)
-    return model, tokenizer, {"source": origin, **_licence(folder)}
-
-
-def _download(name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name):
-        raise InputError(f"{name} is neither a folder nor a name like Helsinki-NLP/opus-mt-en-de.")
-    hub = import_extra("huggingface_hub", "marian")
-
-    def fetch(file: str, required: bool = True) -> Path | None:
-        try:
-            return Path(hub.hf_hub_download(name, file))
-        except hub.errors.RemoteEntryNotFoundError:
-            return None
-        except (OSError, hub.errors.HfHubHTTPError) as error:
-            if not required:  # offline, a file that was never there is not in the cache either
-                return None
-            cause = str(error.__cause__ or error).strip().partition("\n")[0]
-            raise InputError(
-                f"{name} is not a folder, and cannot be downloaded: {cause}"
-            ) from error
-
-    if (config := fetch("config.json")) is None:
-        raise InputError(f"Cannot import {name}: it has no config.json.")
-    for file in (*_FILES, "tokenizer_config.json", "README.md", "LICENSE"):
-        fetch(file, required=file in _FILES)
-    if _read_json(config).get("model_type") == "marian":
-        _ = fetch(_WEIGHT_FILES[0], required=False) or fetch(_WEIGHT_FILES[1])
-    return config.parent
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_bytes())) if path.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise InputError(f"{path} is not a JSON object: {error}") from None
-
-
-def _missing_files(folder: Path) -> list[str]:
-    missing = [name for name in _FILES if not (folder / name).exists()]
-    if not any((folder / name).exists() for name in _WEIGHT_FILES):
-        missing.append(" or ".join(_WEIGHT_FILES))
-    return [f"it has no {name}" for name in missing]
+    if reasons := load_weights(model, checkpoint.tensors()):
+        raise checkpoint.refusal(reasons)
+    languages = {f"{side}_language": options.get(f"{side}_lang") for side in ("source", "target")}
+    return model, tokenizer, {name: code for name, code in languages.items() if code}
 
 
 def _unsupported(config: dict[str, Any], ids: dict[str, int]) -> list[str]:
-    if config.keys() == {"separate_vocabs"}:  # there is no config.json to judge
-        return []
     reasons = [
         f"{name} is {config.get(name, default)}, not {needed}"
         for name, (needed, default) in _SWITCHES.items()
@@ -152,33 +106,3 @@ def _unsupported(config: dict[str, Any], ids: dict[str, int]) -> list[str]:
         if piece not in ids or config.get(name or "", ids[piece]) != ids[piece]:
             reasons.append(f"vocab.json has no {piece}" + (f" at {name}" if name else ""))
     return reasons
-
-
-def _read_tensors(path: Path) -> dict[str, np.ndarray]:
-    if path.suffix == ".safetensors":
-        safetensors = import_extra("safetensors", "marian")
-        try:
-            with safetensors.safe_open(path, "numpy") as file:
-                return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except safetensors.SafetensorError as error:
-            raise InputError(f"{path} is damaged: {error}") from None
-    torch = import_extra("torch", "torch")
-    try:
-        tensors = torch.load(
-            path, map_location="cpu", weights_only=True
-        )  # never runs the pickle's code
-        return {name: tensor.detach().float().numpy() for name, tensor in tensors.items()}
-    except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError, IndexError):
-        raise InputError(
-            f"{path} is damaged, or holds more than weights. It was not loaded."
-        ) from None
-
-
-def _licence(folder: Path) -> dict[str, str | None]:
-    """The licence that the model card's header names, and the text of a licence file."""
-    card, text = (
-        path.read_text("utf-8-sig", errors="replace") if path.exists() else ""
-        for path in (folder / "README.md", folder / "LICENSE")
-    )
-    named = re.search(r"^license:\s*(?:-\s+)?[\"']?([\w.+-]+)", card, re.MULTILINE)
-    return {"license": named[1] if named else None} | ({"license_text": text} if text else {})

@@ -1,12 +1,11 @@
 """Which of Hugging Face's Marian tensors goes where in a `Transformer`."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from keras_transformer.errors import InputError
+from keras_transformer.interop.placing import assign, merge_copies
 from keras_transformer.model import Transformer
 
 # The one tied embedding is stored under any or all of these names.
@@ -18,18 +17,14 @@ _EMBEDDINGS = (
 )
 
 
-def load_weights(model: Transformer, tensors: dict[str, np.ndarray], path: Path) -> None:
+def load_weights(model: Transformer, tensors: dict[str, np.ndarray]) -> list[str]:
     """Copy `tensors` into `model`, or say everything about them that does not fit."""
     tensors = {
         name if name.startswith(("model.", "lm_head.", "final_")) else f"model.{name}": tensor
         for name, tensor in tensors.items()
     }
     reasons = []
-    copies = [tensors.pop(name) for name in _EMBEDDINGS if name in tensors]
-    if copies:
-        tensors[_EMBEDDINGS[0]] = copies[0]
-    if not all(np.array_equal(copy, copies[0]) for copy in copies):
-        reasons.append("its embeddings are not tied")
+    merge_copies(tensors, list(_EMBEDDINGS))
     for side in ("encoder", "decoder"):
         ours = model.encoder.embedding.sinusoids
         theirs = tensors.pop(f"model.{side}.embed_positions.weight", ours)
@@ -37,25 +32,7 @@ def load_weights(model: Transformer, tensors: dict[str, np.ndarray], path: Path)
             reasons.append(f"its {side} positions are not sinusoids")
     bias = tensors.get("final_logits_bias", np.zeros(model.output_projection.vocab_size))
     tensors["final_logits_bias"] = bias.reshape(-1)
-
-    places = dict(_places(model))
-    values = {
-        name: t.T if name in places and places[name].name == "kernel" else t
-        for name, t in tensors.items()
-    }
-    for fault, names in {
-        "missing": places.keys() - values.keys(),
-        "unknown": values.keys() - places.keys(),
-        "wrongly shaped": {
-            n for n in places.keys() & values.keys() if values[n].shape != places[n].shape
-        },
-    }.items():
-        if names:
-            reasons.append(f"{len(names)} tensors are {fault}, such as {min(names)}")
-    if reasons:
-        raise InputError(f"Cannot import {path}: {'; '.join(reasons)}.")
-    for name, variable in places.items():
-        variable.assign(values[name].astype("float32"))
+    return reasons + assign(dict(_places(model)), tensors)
 
 
 def _places(model: Transformer) -> Iterator[tuple[str, Any]]:

@@ -32,15 +32,20 @@ def write(
         folder /= str(version)
     with export_folder(parts, folder) as temporary:
         module = (IdsToIds if ids_only else TextToText)(parts, options)
-        tf.saved_model.save(
-            module,
-            str(temporary),
-            signatures=module.__call__.get_concrete_function(),
-            options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
-        )
+        save_module(module, temporary)
         if ids_only:
             (temporary / "assets.extra").mkdir()
             write_tokenizer(parts.tokenizer, temporary / "assets.extra")
+
+
+def save_module(module: tf.Module, folder: Path) -> None:
+    """Write `module`, with its `__call__` as the default signature."""
+    tf.saved_model.save(
+        module,
+        str(folder),
+        signatures=module.__call__.get_concrete_function(),
+        options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
+    )
 
 
 class _Served(tf.Module):
@@ -57,7 +62,7 @@ class _Served(tf.Module):
         """Search in batches of like length. A row with only an end token gives only padding."""
         model, options = self.parts.model, self.options
         lengths = tf.cast(ids.row_lengths(), tf.int32)
-        with tf.control_dependencies([_refuse_long(lengths, model.max_seq_len, "tokens")]):
+        with tf.control_dependencies([refuse_long(lengths, model.max_seq_len, "tokens")]):
             order = tf.argsort(lengths, direction="DESCENDING", stable=True)
         count = tf.reduce_sum(tf.cast(lengths > 1, tf.int32))
         budget = BATCH_TOKENS // max(options.beam_size, options.n_best)
@@ -99,7 +104,7 @@ class TextToText(_Served):
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")], autograph=False)
     def __call__(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
         # Even counting the tokens of a huge text would take long.
-        too_long = _refuse_long(tf.strings.length(text), 4 * MAX_LINE_CHARACTERS, "bytes")
+        too_long = refuse_long(tf.strings.length(text), 4 * MAX_LINE_CHARACTERS, "bytes")
         with tf.control_dependencies([too_long, _refuse_undecodable(text)]):
             text = tf.identity(text)
         sources, plain = self.preparation.prepare(text)
@@ -124,7 +129,8 @@ class IdsToIds(_Served):
         return {"ids": ids, "score": scores}
 
 
-def _refuse_long(lengths: tf.Tensor, limit: int, unit: str) -> Any:
+def refuse_long(lengths: tf.Tensor, limit: int, unit: str) -> Any:
+    """An operation that fails if one of `lengths` is over `limit`."""
     padded = tf.pad(lengths, [[0, 1]])  # there may be no rows
     index = tf.argmax(padded)
     message = tf.strings.format(

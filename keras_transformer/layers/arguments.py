@@ -14,6 +14,26 @@ def positive_int(name: str, value: Any) -> int:
     return int(value)
 
 
+def head_sizes(
+    d_model: int, num_heads: int, head_dim: int | None, num_kv_heads: int | None, rotary: bool
+) -> tuple[int, int]:
+    """The depth of an attention head, and the number of heads of keys and values."""
+    if head_dim is None and d_model % num_heads:
+        raise ValueError(
+            f"`num_heads` must divide `d_model`. Received: d_model={d_model}, num_heads={num_heads}"
+        )
+    depth = positive_int("head_dim", d_model // num_heads if head_dim is None else head_dim)
+    if rotary and depth % 2:
+        raise ValueError(f"`rotary` needs heads of even depth. Received: depth={depth}")
+    kv_heads = positive_int("num_kv_heads", num_heads if num_kv_heads is None else num_kv_heads)
+    if num_heads % kv_heads:
+        raise ValueError(
+            "`num_kv_heads` must divide `num_heads`. "
+            f"Received: num_heads={num_heads}, num_kv_heads={num_kv_heads}"
+        )
+    return depth, kv_heads
+
+
 def options_of(cls: Any) -> Config:
     """The keyword-only parameters of the constructor of `cls`, with their defaults."""
     parameters = inspect.signature(cls.__init__).parameters.values()

@@ -5,13 +5,14 @@ Keras' NumPy, which runs on TensorFlow, JAX and PyTorch. The two kinds of mask h
 masks.py explains them.
 """
 
+import functools
 from typing import Any
 
 from keras import ops
 
 from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.layers import positions
-from keras_transformer.layers.arguments import positive_int
+from keras_transformer.layers.arguments import head_sizes, positive_int
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.cache import AttentionCache, cacheable
 from keras_transformer.layers.class_names import serializable
@@ -24,7 +25,13 @@ from keras_transformer.layers.types import Shape, Tensor
 
 
 def scaled_dot_product_attention(
-    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *, dropout: Any = None
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    bias: Tensor | None = None,
+    dropout: Any = None,
 ) -> tuple[Tensor, Tensor]:
     """Compute `softmax(q kᵀ / √depth) v`, the paper's equation 1.
 
@@ -33,6 +40,7 @@ def scaled_dot_product_attention(
         k: Keys `[..., Tk, depth]`.
         v: Values `[..., Tk, value depth]`.
         mask: Float (1 hides) or bool (True keeps).
+        bias: Added to the scores. Not in the paper.
         dropout: A layer to apply to the weights before they average the values.
 
     Returns:
@@ -40,21 +48,25 @@ def scaled_dot_product_attention(
     """
     depth = k.shape[-1]
     scores = ops.einsum("...qd,...kd->...qk", q, k) / depth**0.5  # q kᵀ: [..., Tq, Tk]
-    weights = masked_softmax(scores, mask)  # each query's row sums to 1
+    weights = masked_softmax(scores if bias is None else scores + bias, mask)  # rows sum to 1
     return ops.matmul(weights if dropout is None else dropout(weights), v), weights
 
 
 @serializable
 class MultiHeadAttention(BaseLayer):
-    """Attention in `num_heads` subspaces at once. Override `attend` to change how it works.
+    """Attention in `num_heads` subspaces at once. Override `attend` or `score_bias` to change it.
 
     Args:
         d_model: Width of the output.
-        num_heads: Number of heads. It must divide `d_model`.
+        num_heads: Number of heads. It must divide `d_model`, unless `head_dim` is given.
         dropout_rate: Dropout on the attention weights.
         causal: Hide from each query the keys that stand after it.
         rotary: Turn queries and keys by their positions, before `attend`. Not in the paper.
         rotary_base: The slowest pair of features turns by about 1 / this for each position.
+        num_kv_heads: Fewer heads of keys and values, each of which serves a group of query heads
+            (Ainslie et al., 2023). That makes the cache smaller. Not in the paper.
+        head_dim: The depth of a head, in place of `d_model / num_heads`.
+        use_bias: Give the four projections a bias, which the paper's formulas leave out.
 
     Call arguments:
         q: `[batch, Tq, width]`.
@@ -75,6 +87,8 @@ class MultiHeadAttention(BaseLayer):
         (2, 4, 5, 5)
     """
 
+    is_cross_attention = False  # a `DecoderLayer` sets it on the one that reads the source
+
     def __init__(
         self,
         d_model: int,
@@ -84,27 +98,23 @@ class MultiHeadAttention(BaseLayer):
         causal: bool = False,
         rotary: bool = False,
         rotary_base: float = 10_000.0,
+        num_kv_heads: int | None = None,
+        head_dim: int | None = None,
+        use_bias: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         self.d_model = positive_int("d_model", d_model)
         self.num_heads = positive_int("num_heads", num_heads)
-        if d_model % num_heads:
-            raise ValueError(
-                "`num_heads` must divide `d_model`. "
-                f"Received: d_model={d_model}, num_heads={num_heads}"
-            )
-        self.depth = self.d_model // self.num_heads
-        if rotary and self.depth % 2:
-            raise ValueError(f"`rotary` needs heads of even depth. Received: depth={self.depth}")
+        self.depth, self._kv_heads = head_sizes(d_model, num_heads, head_dim, num_kv_heads, rotary)
         self.causal = causal
         self._rotary, self._rotary_base = rotary, float(rotary_base)
         # The paper's W^Q, W^K and W^V, with the matrices of all heads side by side, and its W^O.
-        # Each also has a bias, which the paper's formulas leave out.
-        self.wq = Linear(self.d_model, dtype=self.dtype_policy, name="wq")
-        self.wk = Linear(self.d_model, dtype=self.dtype_policy, name="wk")
-        self.wv = Linear(self.d_model, dtype=self.dtype_policy, name="wv")
-        self.dense = Linear(self.d_model, dtype=self.dtype_policy, name="dense")
+        linear = functools.partial(Linear, use_bias=use_bias, dtype=self.dtype_policy)
+        self.wq = linear(self.num_heads * self.depth, name="wq")
+        self.wk = linear(self._kv_heads * self.depth, name="wk")
+        self.wv = linear(self._kv_heads * self.depth, name="wv")
+        self.dense = linear(self.d_model, name="dense")
         self.dropout = Dropout(dropout_rate, dtype=self.dtype_policy, name="dropout")
 
     @cacheable  # does nothing without a cache
@@ -138,17 +148,22 @@ class MultiHeadAttention(BaseLayer):
         Returns:
             The output `[batch, heads, Tq, depth]` and the weights `[batch, heads, Tq, Tk]`.
         """
-        return scaled_dot_product_attention(q, k, v, mask, dropout=self.dropout)
+        bias = self.score_bias(q, k)  # None, as in the paper
+        return scaled_dot_product_attention(q, k, v, mask, bias=bias, dropout=self.dropout)
+
+    def score_bias(self, q: Tensor, k: Tensor) -> Tensor | None:
+        """What to add to the scores `[batch, heads, Tq, Tk]`, such as a cost of distance."""
+        return None
 
     def split_heads(self, x: Tensor, batch_size: Tensor) -> Tensor:
         """Give each head its share: `[batch, T, d_model]` -> `[batch, heads, T, depth]`."""
-        x = ops.reshape(x, (batch_size, ops.shape(x)[1], self.num_heads, self.depth))
+        x = ops.reshape(x, (batch_size, ops.shape(x)[1], x.shape[-1] // self.depth, self.depth))
         return ops.transpose(x, (0, 2, 1, 3))
 
     def merge_heads(self, x: Tensor) -> Tensor:
         """The paper's Concat: `[batch, heads, T, depth]` -> `[batch, T, d_model]`."""
         x = ops.transpose(x, (0, 2, 1, 3))
-        return ops.reshape(x, (*ops.shape(x)[:2], self.d_model))
+        return ops.reshape(x, (*ops.shape(x)[:2], self.num_heads * self.depth))
 
     def _keys_and_values(
         self, k: Tensor, v: Tensor, cache: AttentionCache | None
@@ -160,7 +175,13 @@ class MultiHeadAttention(BaseLayer):
             keys, values = self.split_heads(self.wk(k), batch), self.split_heads(self.wv(v), batch)
             return self._rotate_if_rotary(keys), values
 
-        return compute() if cache is None else cache.fetch(compute)
+        keys, values = compute() if cache is None else cache.fetch(compute)
+        return self._for_each_query_head(keys), self._for_each_query_head(values)
+
+    def _for_each_query_head(self, x: Tensor) -> Tensor:
+        """With `num_kv_heads`, repeat each head of keys or values for its group of queries."""
+        group = self.num_heads // self._kv_heads
+        return x if group == 1 else ops.take(x, [h // group for h in range(self.num_heads)], axis=1)
 
     def _rotate_if_rotary(self, x: Tensor) -> Tensor:
         """Queries, or keys that are new to the cache, with their positions if `rotary`."""
@@ -189,7 +210,7 @@ class MultiHeadAttention(BaseLayer):
         self.wq.build(q_shape)
         self.wk.build(k_shape or q_shape)
         self.wv.build(v_shape or q_shape)
-        self.dense.build((None, None, self.d_model))
+        self.dense.build((None, None, self.num_heads * self.depth))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> list[Tensor | None]:
         """Tell Keras that the output is padded where the queries are. The weights get no mask."""

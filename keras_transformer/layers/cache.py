@@ -2,15 +2,14 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from keras import ops
 
 from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
 from keras_transformer.layers import positions
-from keras_transformer.layers.types import Tensor
+from keras_transformer.layers.types import AttentionCall, Tensor
 
-Call = TypeVar("Call", bound=Callable[..., tuple[Tensor, Tensor]])
 KeysAndValues = tuple[Tensor, Tensor]  # each [batch, heads, length, depth]
 
 
@@ -27,6 +26,8 @@ class KeyValueCache:
             as XLA and LiteRT require.
         visible: If any token so far or in the next call is padding, bool `[batch, keys]` in which
             that one is False.
+        padding: If prompts of unequal length were padded on the left, integer `[batch]`: by how
+            many tokens. The embedding counts each row's positions from its first real token.
 
     Example:
         >>> cache = KeyValueCache()
@@ -41,12 +42,19 @@ class KeyValueCache:
         source: Sequence[KeysAndValues] = (),
         capacity: int | None = None,
         visible: Tensor | None = None,
+        padding: Tensor | None = None,
     ) -> None:
         self.position = position
         self.capacity = capacity
         self.visible = visible
+        self.padding = padding
         self.self_attention = SelfAttentionCache(self, past)
         self.cross_attention = CrossAttentionCache(self, source)
+
+    @property
+    def start(self) -> Tensor:
+        """The next token's position in its sentence: a number, or with `padding` `[batch]`."""
+        return self.position if self.padding is None else self.position - self.padding
 
     def advance(self, num_tokens: Tensor) -> None:
         """End one pass through the layers. `Decoder` calls this; a stack of your own must too."""
@@ -104,7 +112,7 @@ class SelfAttentionCache(AttentionCache):
         return placed if old is None else old + placed
 
 
-def cacheable(call: Call) -> Call:
+def cacheable(call: AttentionCall) -> AttentionCall:
     """Do a cache's bookkeeping around the `call` of an attention layer."""
 
     @functools.wraps(call)
@@ -130,4 +138,4 @@ def cacheable(call: Call) -> Call:
             output, weights = call(layer, q, k, v, mask, cache, training)
             return ops.reshape(output, (rows, length, layer.d_model)), weights
 
-    return cast(Call, cached_call)
+    return cast(AttentionCall, cached_call)

@@ -7,9 +7,9 @@ import keras
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers.freezing import freeze, frozen_parts
 from keras_transformer.layers.paths import parts_by_path
-from keras_transformer.layers.saving import SavesArguments
+from keras_transformer.layers.quantized import quantize_parts, quantized_parts
 
-Model = TypeVar("Model", bound=SavesArguments)
+Model = TypeVar("Model", bound=keras.Model)
 
 
 def copy_model(model: Model, **changes: Any) -> Model:
@@ -18,16 +18,17 @@ def copy_model(model: Model, **changes: Any) -> Model:
     with keras.saving.custom_object_scope(classes):
         copy = type(model).from_config(model.get_config() | changes)
     ids = keras.ops.ones((1, 1), "int32")
-    copy((ids, ids))
+    copy((model.example_source(), ids))
+    quantize_parts(copy, quantized_parts(model))
     sources, parts = parts_by_path(model), parts_by_path(copy)
     for path, part in parts.items():
         if isinstance(part, keras.Variable):
-            layer, _, name = path.rpartition("/")
-            # An adapter that was added to the built model is merged into its kernel.
-            merged = name == "kernel" and f"{layer}/lora_kernel_a" in sources.keys() - parts.keys()
-            part.assign(
-                keras.ops.convert_to_numpy(sources[layer].kernel if merged else sources[path])
-            )
+            part.assign(keras.ops.convert_to_numpy(sources[path]))
+    for path, part in parts.items():  # an adapter that was added to the built model is merged
+        if getattr(sources.get(path), "lora_enabled", False) and not part.lora_enabled:
+            merged: dict[str, Any] = {}
+            sources[path].save_own_variables(merged)
+            part.load_own_variables({k: keras.ops.convert_to_numpy(x) for k, x in merged.items()})
     freeze(copy, frozen_parts(model))
     return copy
 

@@ -69,7 +69,7 @@ class Decoder(Stack):
         cache: KeyValueCache | None = None,
         training: bool | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        start, keep = (0, self._real_positions(ids)) if cache is None else (cache.position, None)
+        start, keep = (0, self._real_positions(ids)) if cache is None else (cache.start, None)
         x = self.dropout(self.embedding(ids, start=start))  # tokens plus positions
         x = with_keras_mask(x, keep)
         self_mask, cross_mask = add_padding(x, encoder_output, look_ahead_mask, padding_mask, cache)

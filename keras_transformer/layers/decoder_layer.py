@@ -46,6 +46,7 @@ class DecoderLayer(ResidualLayer):
     ) -> None:
         super().__init__(d_model, num_heads, dff, dropout_rate, **options)
         self.cross_attention = self._make_attention("cross_attention", causal=False)
+        self.cross_attention.is_cross_attention = True
         self.cross_attention_norm = self._make_norm("cross_attention_norm")
 
     def call(

@@ -53,12 +53,12 @@ class PositionalEmbedding(BaseLayer):
             Their Keras mask marks padding; without one, vectors of zeros at the end are padding.
         d_model: Width of the output.
         max_seq_len: The longest sequence. A longer one is refused.
-        pad_id: The id that the output's Keras mask marks as padding.
+        pad_id: The id that the output's Keras mask marks as padding. With None, no id is.
         sinusoid_layout: The `layout` of `positional_encoding`.
 
     Call arguments:
         ids: Integer `[batch, length]`.
-        start: The position of the first id.
+        start: The position of the first id: one number, or one for each row.
 
     Example:
         >>> tuple(PositionalEmbedding(100, 16)(np.array([[5, 9, 0]])).shape)
@@ -71,7 +71,7 @@ class PositionalEmbedding(BaseLayer):
         d_model: int,
         max_seq_len: int = 1024,
         *,
-        pad_id: int = 0,
+        pad_id: int | None = 0,
         sinusoid_layout: str = "interleaved",
         **kwargs: Any,
     ) -> None:
@@ -80,7 +80,7 @@ class PositionalEmbedding(BaseLayer):
         self.vocab_size = None if vocab_size is None else positive_int("vocab_size", vocab_size)
         self.d_model = positive_int("d_model", d_model)
         self.max_seq_len = positive_int("max_seq_len", max_seq_len)
-        self.pad_id = int(pad_id)
+        self.pad_id = None if pad_id is None else int(pad_id)
         self.sinusoid_layout = sinusoid_layout
         self.sinusoids = sinusoid_table(self.max_seq_len, self.d_model, sinusoid_layout)
         if vocab_size is None:
@@ -103,12 +103,23 @@ class PositionalEmbedding(BaseLayer):
                 f"A sequence can have at most max_seq_len={self.max_seq_len} positions. "
                 f"Received: {start + ids.shape[1]}"
             )
-        if self.vocab_size is None:
-            x = self.projection(ids)
-        else:
-            x = ops.take(self.embeddings, ops.cast(ids, "int32"), axis=0) * self.d_model**0.5
-        positions = ops.slice(self.sinusoids, (start, 0), (ops.shape(ids)[1], self.d_model))
+        is_vectors = self.vocab_size is None
+        x = self.projection(ids) if is_vectors else self.embed_tokens(ops.cast(ids, "int32"))
+        positions = _rows_from(self.position_table(), start, ops.shape(ids)[1])
         return ops.cast(x, self.compute_dtype) + ops.cast(positions, self.compute_dtype)
+
+    def embed_tokens(self, ids: Tensor) -> Tensor:
+        """`[batch, length]` -> `[batch, length, d_model]`."""
+        return ops.take(self.embeddings, ids, axis=0) * self.d_model**0.5
+
+    def position_table(self) -> Tensor:
+        """`[max_seq_len, d_model]`: what is added at each position."""
+        return self.sinusoids
+
+    @property
+    def filler_id(self) -> int:
+        """What fills up a short row of ids: `pad_id`, or without one -1, which no token has."""
+        return -1 if self.pad_id is None else self.pad_id
 
     def input_signature(self) -> keras.InputSpec:
         """What the built layer takes, for any batch size and length."""
@@ -120,8 +131,15 @@ class PositionalEmbedding(BaseLayer):
         keep = get_keras_mask(inputs)
         if self.vocab_size is None:
             return _before_the_last_zeros(inputs) if keep is None else keep
-        real = ops.not_equal(inputs, self.pad_id)
+        real = ops.not_equal(inputs, self.filler_id)
         return real if keep is None else ops.logical_and(keep, real)
+
+
+def _rows_from(table: Tensor, start: Tensor, length: Tensor) -> Tensor:
+    if len(getattr(start, "shape", ())) == 0:
+        return ops.slice(table, (start, 0), (length, table.shape[1]))
+    rows = start[:, None] + ops.arange(length, dtype="int32")  # padding lies outside the table
+    return ops.take(table, ops.clip(rows, 0, table.shape[0] - 1), axis=0)
 
 
 def _before_the_last_zeros(vectors: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The position-wise feed-forward network (section 3.3 of the paper)."""
 
+import functools
 from typing import Any
 
 from keras_transformer.layers.arguments import positive_int
@@ -17,6 +18,7 @@ class FeedForward(BaseLayer):
         d_model: Width of the output.
         dff: Width of the hidden layer.
         activation: The name of a Keras activation, or a function.
+        use_bias: Have `b₁` and `b₂`.
 
     Example:
         >>> import keras
@@ -24,13 +26,22 @@ class FeedForward(BaseLayer):
         (2, 5, 16)
     """
 
-    def __init__(self, d_model: int, dff: int, *, activation: Any = "relu", **kwargs: Any) -> None:
+    def __init__(
+        self,
+        d_model: int,
+        dff: int,
+        *,
+        activation: Any = "relu",
+        use_bias: bool = True,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True
         self.d_model = positive_int("d_model", d_model)
         self.dff = positive_int("dff", dff)
-        self.inner = Linear(self.dff, activation=activation, dtype=self.dtype_policy, name="inner")
-        self.outer = Linear(self.d_model, dtype=self.dtype_policy, name="outer")
+        linear = functools.partial(Linear, use_bias=use_bias, dtype=self.dtype_policy)
+        self.inner = linear(self.dff, activation=activation, name="inner")
+        self.outer = linear(self.d_model, name="outer")
 
     def build(self, input_shape: Shape) -> None:
         self.inner.build(input_shape)

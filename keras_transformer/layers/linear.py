@@ -1,5 +1,7 @@
 """Matrix products in the forms that TensorFlow computes fastest."""
 
+from typing import Any
+
 import keras
 from keras import ops
 
@@ -27,3 +29,7 @@ class Linear(keras.layers.Dense):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         rows = super().call(ops.reshape(inputs, (-1, inputs.shape[-1])))
         return ops.reshape(rows, (*ops.shape(inputs)[:-1], self.units))
+
+    def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
+        """Keras passes over a subclass of `Dense`, which might compute something else."""
+        super().quantize(mode, type_check=type_check and type(self) is not Linear, **options)

@@ -6,19 +6,21 @@ import keras
 
 from keras_transformer.keras_internals import all_layers
 
+_METHODS = {"call", "attend", "score_bias", "split_heads"}  # that may be replaced on an instance
+
 
 def is_ours(class_or_function: Any) -> bool:
     """Whether this package defines it."""
     return getattr(class_or_function, "__module__", "").startswith("keras_transformer.")
 
 
-def custom_classes(model: keras.layers.Layer) -> list[str]:
-    """Names of the classes in `model` whose behaviour is not this package's own."""
+def custom_classes(model: keras.layers.Layer, but: keras.layers.Layer | None = None) -> list[str]:
+    """Names of the classes in `model`, outside `but`, whose behaviour is not this package's own."""
+    skipped = set() if but is None else set(map(id, all_layers(but)))
     custom = {
         type(layer)
         for layer in all_layers(model)
-        if not is_ours(type(layer))
-        or vars(layer).keys() & {"call", "attend", "split_heads"}  # replaced on the instance
+        if id(layer) not in skipped and (not is_ours(type(layer)) or vars(layer).keys() & _METHODS)
     }
     # Keras' own layers are worth naming only if no class of the user's has brought them in.
     users = {cls for cls in custom if not cls.__module__.startswith("keras.")}

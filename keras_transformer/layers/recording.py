@@ -3,12 +3,10 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar, cast
+from collections.abc import Iterator
+from typing import Any, cast
 
-from keras_transformer.layers.types import Tensor
-
-Call = TypeVar("Call", bound=Callable[..., tuple[Tensor, Tensor]])
+from keras_transformer.layers.types import AttentionCall, Tensor
 
 _records: contextvars.ContextVar[list[tuple[Any, Tensor]] | None] = contextvars.ContextVar(
     "records", default=None
@@ -26,7 +24,7 @@ def record_attention() -> Iterator[list[tuple[Any, Tensor]]]:
         _records.reset(token)
 
 
-def recorded(call: Call) -> Call:
+def recorded(call: AttentionCall) -> AttentionCall:
     """Let `record_attention` see the weights that an attention layer's `call` returns."""
 
     @functools.wraps(call)
@@ -36,4 +34,4 @@ def recorded(call: Call) -> Call:
             records.append((layer, weights))
         return output, weights
 
-    return cast(Call, recording_call)
+    return cast(AttentionCall, recording_call)

@@ -1,5 +1,6 @@
 """The residual connection, dropout and normalisation around each sublayer (section 3.1)."""
 
+import functools
 from typing import Any
 
 import keras
@@ -11,7 +12,7 @@ from keras_transformer.layers.class_names import resolve_class
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.normalization import LayerNorm
-from keras_transformer.layers.types import Tensor
+from keras_transformer.layers.types import Config, Tensor
 
 
 class ResidualLayer(BaseLayer):
@@ -27,8 +28,12 @@ class ResidualLayer(BaseLayer):
         activation: Of the feed-forward network.
         attention_dropout_rate: Dropout on the attention weights.
         rotary: Rotary positions in self-attention, with `rotary_base` as in `MultiHeadAttention`.
+        num_kv_heads: As in `MultiHeadAttention`, and so is `head_dim`.
+        use_bias: Give the projections of attention and of the feed-forward network a bias.
         attention_cls: A subclass of `MultiHeadAttention` to use in its place.
+        attention_options: A dict of further arguments for that class.
         feed_forward_cls: A subclass of `FeedForward` to use in its place.
+        norm_cls: Any layer that takes `epsilon`, such as `RMSNorm`, in place of `LayerNorm`.
     """
 
     causal = False  # whether self-attention hides the future
@@ -46,8 +51,13 @@ class ResidualLayer(BaseLayer):
         attention_dropout_rate: float = 0.0,
         rotary: bool = False,
         rotary_base: float = 10_000.0,
+        num_kv_heads: int | None = None,
+        head_dim: int | None = None,
+        use_bias: bool = True,
         attention_cls: Any = MultiHeadAttention,
+        attention_options: Config | None = None,
         feed_forward_cls: Any = FeedForward,
+        norm_cls: Any = LayerNorm,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -61,7 +71,15 @@ class ResidualLayer(BaseLayer):
         self.attention_dropout_rate = float(attention_dropout_rate)
         self.attention_cls = resolve_class("attention_cls", attention_cls, MultiHeadAttention)
         self.feed_forward_cls = resolve_class("feed_forward_cls", feed_forward_cls, FeedForward)
+        self.norm_cls = resolve_class("norm_cls", norm_cls, keras.layers.Layer)
 
+        # Only what departs from the paper is handed down, so a subclass need not know the rest.
+        bias = {} if use_bias else {"use_bias": False}
+        heads = {"num_kv_heads": num_kv_heads, "head_dim": head_dim}
+        heads = {name: size for name, size in heads.items() if size is not None}
+        self._attention = functools.partial(
+            self.attention_cls, **bias, **heads, **attention_options or {}
+        )
         positions = {"rotary": True, "rotary_base": rotary_base} if rotary else {}
         self.self_attention = self._make_attention("self_attention", self.causal, **positions)
         self.self_attention_norm = self._make_norm("self_attention_norm")
@@ -69,6 +87,7 @@ class ResidualLayer(BaseLayer):
             self.d_model,
             self.dff,
             activation=self.activation,
+            **bias,
             dtype=self.dtype_policy,
             name="feed_forward",
         )
@@ -101,7 +120,7 @@ class ResidualLayer(BaseLayer):
         self.feed_forward_norm(x)
 
     def _make_attention(self, name: str, causal: bool, **options: Any) -> MultiHeadAttention:
-        return self.attention_cls(
+        return self._attention(
             self.d_model,
             self.num_heads,
             dropout_rate=self.attention_dropout_rate,
@@ -111,8 +130,8 @@ class ResidualLayer(BaseLayer):
             name=name,
         )
 
-    def _make_norm(self, name: str) -> LayerNorm:
-        return LayerNorm(epsilon=self.norm_epsilon, dtype=self.dtype_policy, name=name)
+    def _make_norm(self, name: str) -> keras.layers.Layer:
+        return self.norm_cls(epsilon=self.norm_epsilon, dtype=self.dtype_policy, name=name)
 
 
 # The keyword options that stacks and models hand down to each of their layers.

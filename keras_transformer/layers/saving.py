@@ -14,9 +14,10 @@ from keras_transformer.layers.arguments import options_of
 from keras_transformer.layers.class_names import class_to_config
 from keras_transformer.layers.freezing import freeze, frozen_parts
 from keras_transformer.layers.overrides import is_ours
+from keras_transformer.layers.quantized import quantize_parts, quantized_parts
 from keras_transformer.layers.types import Config
 
-_SHARED_LAYERS = ("embedding",)  # the arguments that are layers
+_SHARED_LAYERS = ("embedding", "encoder")  # the arguments that are layers
 
 
 @dataclasses.dataclass
@@ -37,7 +38,7 @@ class _Calls:
 
 
 class SavesArguments(keras.layers.Layer):
-    """A layer whose config is what it was constructed with, and whose frozen parts stay frozen."""
+    """A layer whose config is what it was constructed with, and whose parts load as they were."""
 
     # The class whose options this one takes too, and hands down.
     hands_options_to: ClassVar[type | None] = None
@@ -75,7 +76,7 @@ class SavesArguments(keras.layers.Layer):
     def from_config(cls, config: Config, *args: Any, **kwargs: Any) -> Self:
         config = dict(config)
         for name in _SHARED_LAYERS:
-            if isinstance(config.get(name), dict):
+            if isinstance(config.get(name), dict) and "class_name" in config[name]:
                 config[name] = keras.saving.deserialize_keras_object(config[name])
         try:
             return super().from_config(config, *args, **kwargs)
@@ -88,14 +89,18 @@ class SavesArguments(keras.layers.Layer):
         return super().from_config(rest, *args, **kwargs)
 
     def get_build_config(self) -> Config | None:
-        config, frozen = super().get_build_config(), frozen_parts(self)
-        return (config or {}) | {"frozen": frozen} if frozen else config
+        parts = {"frozen": frozen_parts(self), "quantized": quantized_parts(self)}
+        config, parts = super().get_build_config(), {k: v for k, v in parts.items() if v}
+        return (config or {}) | parts if parts else config
 
     def build_from_config(self, config: Config) -> None:
-        super().build_from_config({k: v for k, v in config.items() if k != "frozen"})
+        config = dict(config)
+        frozen, quantized = config.pop("frozen", []), config.pop("quantized", {})
+        super().build_from_config(config)
+        quantize_parts(self, quantized)
         if not self.trainable:
             self.trainable = False  # unlike the constructor's argument, this reaches the sublayers
-        freeze(self, config.get("frozen", []))
+        freeze(self, frozen)
 
 
 def _noting_calls(cls: type, init: Callable[..., None]) -> Callable[..., None]:

@@ -6,9 +6,9 @@ import keras
 
 from keras_transformer.layers.arguments import positive_int, take_options
 from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.class_names import resolve_class
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.embedding import PositionalEmbedding
-from keras_transformer.layers.normalization import LayerNorm
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Config, Shape, Tensor
 
@@ -17,8 +17,9 @@ class Stack(BaseLayer):
     """The base of `Encoder` and `Decoder`. Beside the options of `ResidualLayer`, both take these.
 
     Args:
-        pad_id: The id of padding, which the stack masks itself.
+        pad_id: The id of padding, which the stack masks itself. With None, no id is padding.
         sinusoid_layout: The `layout` of `positional_encoding`.
+        embedding_cls: A subclass of `PositionalEmbedding` to use in its place.
         embedding: A `PositionalEmbedding` to share with another stack, in place of a new one.
     """
 
@@ -35,8 +36,9 @@ class Stack(BaseLayer):
         max_seq_len: int,
         dropout_rate: float,
         *,
-        pad_id: int = 0,
+        pad_id: int | None = 0,
         sinusoid_layout: str = "interleaved",
+        embedding_cls: Any = PositionalEmbedding,
         embedding: PositionalEmbedding | Config | None = None,
         **kwargs: Any,
     ) -> None:
@@ -45,7 +47,7 @@ class Stack(BaseLayer):
         policy = self.dtype_policy
         self.layer_cls = layer_cls
         if embedding is None:
-            embedding = PositionalEmbedding(
+            embedding = resolve_class("embedding_cls", embedding_cls, PositionalEmbedding)(
                 vocab_size,
                 d_model,
                 max_seq_len,
@@ -73,7 +75,7 @@ class Stack(BaseLayer):
         # With the norm first, nothing has normalised the last layer's sum.
         first = self.layers[0]
         self.final_norm = (
-            LayerNorm(epsilon=first.norm_epsilon, dtype=policy, name="final_norm")
+            first.norm_cls(epsilon=first.norm_epsilon, dtype=policy, name="final_norm")
             if first.norm_first
             else None
         )

@@ -43,7 +43,7 @@ class MarianTokenizer(ImportedTokenizer):
             )
         return language + self._source.encode(text.removeprefix("".join(language)), out_type=str)
 
-    def share_of_pieces_without_ids(self) -> tuple[int, int]:
+    def count_pieces_without_ids(self) -> tuple[int, int]:
         """How many of the source's pieces the vocabulary lacks, and how many there are."""
         pieces = self._source.id_to_piece(list(range(self._source.vocab_size())))
         return sum(piece not in self.ids for piece in pieces), len(pieces)

@@ -52,6 +52,12 @@ def number(digits: int) -> str:
     return rf"{groups}|[A-Z]*\p{{Nd}}(?:[.,'’:/-]?\p{{Nd}}){{{digits - 1},}}[A-Z]*"
 
 
+def outside(alphabet: str) -> str:
+    """A word with a letter that is not in `alphabet`, or any other such character that shows."""
+    in_word = rf"(?:{LETTER}|\pM)*"
+    return rf"{in_word}[^\PL{UNSPACED}{alphabet}]{in_word}|[^\pM\pZ\pC{alphabet}]\pM*"
+
+
 def spans(digits: int) -> str:
     """Every kind of span that is protected by default."""
     kinds = [CODE, TAG, EMAIL, URL, PLACEHOLDER, EMOJI, number(digits), NONCHARACTER]

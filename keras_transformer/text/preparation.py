@@ -49,6 +49,9 @@ class Preparation:
         number_digits: The fewest digits of a protected number.
         reserved_tokens: Whether the model has learned the tokens that stand in for spans.
         language_tokens: Whether it reads a leading `>>deu<<`.
+        alphabet: The characters that the model can read, as the inside of a pattern's `[...]`. A
+            word with any other is protected, and so comes out as it went in. Empty: it reads all.
+        source_prefix: In an export, the words that `translate` puts before each text.
         protect: Further patterns of spans, in RE2's syntax.
         glossary: Pairs of a term and its translation.
 
@@ -69,6 +72,8 @@ class Preparation:
     language_tokens: bool = False
     protect: tuple[str, ...] = ()
     glossary: tuple[tuple[str, str], ...] = dataclasses.field(default=(), repr=False)
+    alphabet: str = dataclasses.field(default="", repr=False)
+    source_prefix: str = ""
 
     @classmethod
     def for_vocabulary(cls, pieces: Sequence[str]) -> Self:
@@ -128,12 +133,16 @@ class Preparation:
     ) -> list[str]:
         """Translate `texts` with any engine. `function` gets those that need a model, prepared."""
         sources, records = self.prepare_all(texts)
-        wanted = [source for source in sources if source]
+        wanted = [self._prefixed(source) for source in sources if source]
         found = iter(function(wanted) if wanted else ())
         return [
             self.finish(next(found) if source else "", record)
             for source, record in zip(sources, records, strict=True)
         ]
+
+    def _prefixed(self, text: str) -> str:
+        has_own = self.language_tokens and re.match(LANGUAGE_TOKEN, text)
+        return f"{self.source_prefix} {text}" if self.source_prefix and not has_own else text
 
     def prepare_all(self, texts: Sequence[str]) -> tuple[list[str], list[Prepared | None]]:
         """What the model reads of each text, and what `finish` needs. A plain one needs nothing."""
@@ -165,13 +174,15 @@ class Preparation:
     @functools.cached_property
     def span_pattern(self) -> str:
         """What is protected."""
-        return "|".join([*(f"(?:{x})" for x in self.protect), patterns.spans(self.number_digits)])
+        kinds = [*(f"(?:{x})" for x in self.protect), patterns.spans(self.number_digits)]
+        return "|".join(kinds + [patterns.outside(self.alphabet)] * bool(self.alphabet))
 
     # The rest runs in Python and in a TensorFlow graph alike, whichever `ops` is for.
 
     def is_plain(self, ops: Strings, texts: Array) -> Array:
         """Whether `prepare` and `restore` would change nothing. This is much quicker than they."""
         odd = f"{patterns.ODD_SPACE}|{patterns.INVISIBLE}|  |^ | $|^>>|^\\PL*$"
+        odd += f"|[^ {self.alphabet}]" * bool(self.alphabet)
         if self.glossary:
             return ~ops.has(texts, "")
         plain = ~ops.has(texts, f"{odd}|{patterns.spans(self.number_digits)}")

@@ -4,6 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -42,15 +43,17 @@ class AttentionMaps:
     decoder: np.ndarray
     cross: np.ndarray
 
-    def plot(self, path: PathLike, kinds: Sequence[str] = KINDS, layer: int | None = -1) -> None:
-        """Draw a heat map of each head, in the format of the extension of `path`.
+    def plot(
+        self, path: PathLike | None = None, kinds: Sequence[str] = KINDS, layer: int | None = -1
+    ) -> Any:
+        """Draw a heat map of each head, and return Matplotlib's figure, which a notebook shows.
 
         Args:
-            path: A .png, .svg or .pdf file.
+            path: A .png, .svg or .pdf file to write it to as well.
             kinds: Any of "encoder", "decoder" and "cross".
             layer: A layer's number from 1, -1 for the last, or None for all.
         """
-        if Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
+        if path is not None and Path(path).suffix.lower() not in (".png", ".svg", ".pdf"):
             raise InputError(f"The picture's name must end in .png, .svg or .pdf, unlike {path}.")
         labels = {
             "encoder": (self.source_tokens, self.source_tokens),
@@ -62,7 +65,7 @@ class AttentionMaps:
             for kind in kinds
             for i in self._layers(kind, layer)
         ]
-        heat_maps.save(rows, path)
+        return heat_maps.draw(rows, path)
 
     def _layers(self, kind: str, layer: int | None) -> range:
         if kind not in KINDS:

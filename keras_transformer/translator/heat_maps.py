@@ -1,5 +1,7 @@
 """Drawing attention weights with Matplotlib, in fonts that have the text's characters."""
 
+import functools
+import io
 import warnings
 from typing import Any, NamedTuple
 
@@ -18,14 +20,25 @@ class Row(NamedTuple):
     keys: list[str]
 
 
-def save(rows: list[Row], path: PathLike) -> None:
-    """Draw `rows` into `path`, in the format of its extension."""
+def draw(rows: list[Row], path: PathLike | None) -> Any:
+    """A figure of `rows`, which is also written to `path`, in the format of its extension."""
     matplotlib = import_extra("matplotlib", "plot")
     fonts = _fonts_for("".join(token for row in rows for token in row.queries + row.keys))
     style = matplotlib.rc_context({"font.family": fonts, "text.parse_math": False})
-    with style, replacing_file(path) as temporary, warnings.catch_warnings():
+    with style, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # `_fonts_for` has said it once
-        _draw(rows).savefig(temporary)
+        figure = _draw(rows)
+        if path is not None:
+            with replacing_file(path) as temporary:
+                figure.savefig(temporary)
+    # A notebook shows a figure by itself only once pyplot has been used.
+    setattr(figure, "_repr_png_", functools.partial(_as_png, figure))  # noqa: B010
+    return figure
+
+
+def _as_png(figure: Any) -> bytes:
+    figure.savefig(picture := io.BytesIO(), format="png")
+    return picture.getvalue()
 
 
 def _draw(rows: list[Row]) -> Any:

@@ -15,6 +15,7 @@ from keras_transformer.fitting.token_scores import score_tokens
 from keras_transformer.generation import graphs
 from keras_transformer.generation.inputs import sampling_inputs
 from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
+from keras_transformer.generation.steps import has_own_encoder
 from keras_transformer.model import Transformer
 from keras_transformer.runtime import usable_cores
 from keras_transformer.text.batching import Sequences
@@ -47,7 +48,8 @@ class KerasEngine(Engine):
 
     def __init__(self, model: Transformer, tokenizer: Tokenizer) -> None:
         refuse_a_fork()
-        sizes = model.encoder.embedding.vocab_size, model.output_projection.vocab_size
+        written = model.output_projection.vocab_size  # a user's encoder does not say what it reads
+        sizes = written if has_own_encoder(model) else model.encoder.embedding.vocab_size, written
         if {*sizes} != {tokenizer.vocab_size} or model.pad_id != tokenizer.pad_id:
             raise InputError(
                 f"The tokenizer has {tokenizer.vocab_size} ids and pad_id={tokenizer.pad_id}, but "

@@ -114,7 +114,7 @@ class Translator:
     @classmethod
     def from_marian(cls, name_or_folder: PathLike) -> Self:
         """Convert an OPUS-MT model, given by its Hugging Face name or as a local folder."""
-        from keras_transformer.interop.marian import load_marian
+        from keras_transformer.interop.pretrained import load_marian
 
         return cls(*load_marian(name_or_folder))
 

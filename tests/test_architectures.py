@@ -1,0 +1,208 @@
+"""The options and classes that make other architectures of our layers, alone and together."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import log_softmax, random_batch, randomize, small_model
+from hypothesis import given
+from hypothesis import strategies as st
+
+import keras_transformer as kt
+from keras_transformer.layers.copying import copy_model
+from keras_transformer.layers.relative_attention import bucket_table
+
+EVERYTHING = {
+    "rotary": True,
+    "num_kv_heads": 1,
+    "head_dim": 6,
+    "use_bias": False,
+    "norm_first": True,
+    "norm_cls": kt.RMSNorm,
+    "feed_forward_cls": kt.GatedFeedForward,
+    "activation": kt.gelu_tanh,
+    "embedding_cls": kt.LearnedEmbedding,
+    "attention_cls": kt.RelativeAttention,
+    "attention_options": {"num_buckets": 8, "max_distance": 5},
+    "tie_embeddings": "inputs",
+    "max_seq_len": 12,
+}
+X = np.random.default_rng(0).normal(size=(2, 5, 8)).astype("float32")
+
+
+class Nearby(kt.MultiHeadAttention):
+    def score_bias(self, q, k):
+        distance = self.query_positions(q)[:, None] - self.key_positions(k)
+        return -0.5 * keras.ops.cast(keras.ops.abs(distance), q.dtype)
+
+
+def built(layer, *inputs):
+    layer(*inputs)
+    return randomize(layer)
+
+
+def stepwise(model, source, steps):
+    """Greedy search by whole passes."""
+    ids = np.full((len(source), 1), 2)
+    for _ in range(steps):
+        logits = np.array(model((source, ids)))[:, -1]
+        logits[:, [2] if model.pad_id is None else [0, 2]] = -np.inf
+        ids = np.c_[ids, logits.argmax(-1)]
+    return ids[:, 1:]
+
+
+def test_grouped_keys_and_a_score_bias_follow_the_formula():
+    layer = built(Nearby(8, 4, num_kv_heads=2, head_dim=3, use_bias=False), X, X, X)
+    wq, wk, wv, wo = layer.get_weights()
+    heads = []
+    for head in range(4):
+        own, shared = slice(3 * head, 3 * head + 3), slice(3 * (head // 2), 3 * (head // 2) + 3)
+        scores = X @ wq[:, own] @ (X @ wk[:, shared]).swapaxes(1, 2) / 3**0.5
+        scores -= 0.5 * np.abs(np.arange(5)[:, None] - np.arange(5))
+        heads.append(np.exp(log_softmax(scores)) @ X @ wv[:, shared])
+    np.testing.assert_allclose(layer(X, X, X)[0], np.concatenate(heads, -1) @ wo, atol=1e-5)
+    with pytest.raises(ValueError, match="`num_kv_heads` must divide"):
+        kt.MultiHeadAttention(8, 4, num_kv_heads=3)
+
+
+def test_the_small_classes_follow_their_formulas():
+    norm = built(kt.RMSNorm(0.1), X)
+    expected = X / np.sqrt((X**2).mean(-1, keepdims=True) + 0.1) * norm.gamma.numpy()
+    np.testing.assert_allclose(norm(X), expected, atol=1e-5)
+    assert np.allclose(kt.RMSNorm(dtype="mixed_float16")(np.full((1, 4), 3e3, "float32")), 1)
+
+    gated = built(kt.GatedFeedForward(8, 6, activation="sigmoid", use_bias=False), X)
+    inner, outer, value = gated.get_weights()
+    np.testing.assert_allclose(gated(X), X @ value / (1 + np.exp(-X @ inner)) @ outer, atol=1e-5)
+
+    learned = built(kt.LearnedEmbedding(9, 8, 6), ids := np.array([[4, 0, 7]]))
+    tokens, positions = learned.get_weights()
+    np.testing.assert_allclose(learned(ids, start=2), tokens[ids] + positions[2:5], atol=1e-6)
+
+
+@given(st.integers(2, 32), st.integers(33, 300), st.booleans())
+def test_buckets_are_exact_nearby_and_never_fall_with_distance(half, max_distance, causal):
+    table = bucket_table(2 * half, max_distance, causal)
+    earlier, later = table[max_distance::-1], table[max_distance + 1 :]
+    count = 2 * half if causal else half
+    assert list(earlier[: count // 2]) == list(range(count // 2))
+    assert (np.diff(earlier) >= 0).all() and earlier[-1] == count - 1
+    assert list(later) == ([0] * max_distance if causal else list(earlier[1:] + half))
+
+
+def test_all_options_hold_together_in_fit_the_cache_a_file_and_an_export(tmp_path):
+    model, (x, y) = small_model(layers=2, **EVERYTHING), random_batch()
+    assert not any("bias" in w.name.replace("biases", "") for w in model.weights)
+    assert isinstance(model.decoder.final_norm, kt.RMSNorm)
+    before = model.get_weights()
+    model.compile(kt.FusedAdam(0.01), kt.SmoothedCrossentropy(0))
+    expected = -np.take_along_axis(log_softmax(model(x)), y[..., None], -1)[y != 0].mean()
+    assert model.evaluate(x, y, verbose=0) == pytest.approx(expected, abs=1e-4)
+    model.fit(x, y, verbose=0)
+    assert all(np.any(a != b) for a, b in zip(before, model.get_weights(), strict=True))
+
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    np.testing.assert_allclose(loaded(x), model(x), atol=1e-6)
+    kt.export_generator(loaded, tmp_path / "export", 2, max_length=9)
+    found = tf.saved_model.load(str(tmp_path / "export"))(x[0])["ids"]
+    np.testing.assert_array_equal(found, stepwise(model, x[0], 9))
+
+    cache = kt.KeyValueCache()
+    model.decode(x[1], model.encoder(x[0]), cache=cache)
+    entries = cache.self_attention.entries + cache.cross_attention.entries
+    assert {(t.shape[1], t.shape[3]) for pair in entries for t in pair} == {(1, 6)}
+
+
+@pytest.mark.filterwarnings("error:The model with")
+def test_a_users_classes_compose_with_the_options(tmp_path):
+    classes = {"attention_cls": Nearby, "norm_cls": keras.layers.LayerNormalization}
+    model, (x, _) = small_model(rotary=True, num_kv_heads=1, **classes), random_batch()
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    found = kt.generate(loaded, x[0], 2, max_length=6).ids
+    np.testing.assert_array_equal(found, stepwise(model, x[0], 6))
+
+
+def test_without_a_pad_id_every_token_counts():
+    model, (x, y) = small_model(pad_id=None), random_batch()
+    model.compile("sgd", kt.SmoothedCrossentropy(0))
+    expected = -np.take_along_axis(log_softmax(model(x)), y[..., None], -1).mean()
+    assert model.evaluate(x, y, verbose=0) == pytest.approx(expected, abs=1e-4)
+    short, longer = (model((np.array([row]), x[1][:1])) for row in ([5, 6], [5, 6, 0]))
+    assert np.abs(short - longer).max() > 1e-2
+    found = kt.generate(model, [[5, 6], [5, 6, 0]], 2, max_length=5).ids
+    expected = [stepwise(model, np.array([row]), 5)[0] for row in ([5, 6], [5, 6, 0])]
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_int8_holds_through_saving_copying_and_decoding(tmp_path):
+    model, (x, _) = small_model(layers=2), random_batch()
+    before = np.array(model(x))
+    kt.generate(model, x[0], 2, max_length=4)  # a graph that reads the float kernels
+    model.quantize("int8")
+    assert {w.dtype for w in model.weights if w.name == "kernel"} == {"int8"}
+    logits = np.array(model(x))
+    assert 0 < np.abs(logits - before).max() < 0.1 * np.abs(before).max()
+    model.save(tmp_path / "model.keras")
+    for other in (keras.models.load_model(tmp_path / "model.keras"), copy_model(model)):
+        assert [w.dtype for w in other.weights] == [w.dtype for w in model.weights]
+        np.testing.assert_allclose(other(x), logits, atol=1e-5)
+    ids, scores = kt.generate(model, x[0], 2, max_length=1)
+    own = np.take_along_axis(log_softmax(logits[:, 0]), ids.numpy(), 1)[:, 0]
+    np.testing.assert_allclose(scores, own, atol=1e-3)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_translator_saves_its_adapters_merged(translator, compiled, tmp_path):
+    tuned = kt.Translator(copy_model(translator.model), translator.tokenizer)
+    layer = tuned.model.decoder.layers[0].cross_attention.wv
+    layer.enable_lora(2, b_initializer="ones")
+    if compiled:
+        tuned.model.compile("sgd", kt.SmoothedCrossentropy())
+    tuned.save(tmp_path / "model")
+    loaded = kt.Translator.load(tmp_path / "model").model
+    assert len(loaded.trainable_weights) == len(translator.model.weights)
+    np.testing.assert_allclose(loaded.decoder.layers[0].cross_attention.wv.kernel, layer.kernel)
+
+
+def speech_encoder():
+    frames = keras.Input((None, 3))
+    x = keras.layers.GRU(5, return_sequences=True)(keras.layers.Masking()(frames))
+    return keras.Model(frames, x)
+
+
+def picture_encoder():
+    layers = keras.layers
+    return keras.Sequential([layers.Flatten(), layers.Dense(10), layers.Reshape((2, 5))])
+
+
+@pytest.mark.parametrize(
+    ("make", "shape"), [(speech_encoder, (6, 3)), (picture_encoder, (4, 4, 2))]
+)
+@pytest.mark.filterwarnings("error:The model with")
+def test_any_layer_can_be_the_encoder(make, shape, tmp_path):
+    (_, target), y = random_batch()
+    source = np.random.default_rng(0).normal(size=(9, *shape)).astype("float32")
+    options = {"attention_cls": Nearby} if make is picture_encoder else {}
+    model = kt.Transformer(1, 16, 2, 24, target_vocab_size=12, encoder=make(), **options)
+    model.compile("adam", kt.SmoothedCrossentropy(0))
+    model.fit((source, target), y, verbose=0)
+    logits = randomize(model)((source, target))
+    expected = -np.take_along_axis(log_softmax(logits), y[..., None], -1)[y != 0].mean()
+    assert model.evaluate((source, target), y, verbose=0) == pytest.approx(expected, abs=1e-4)
+
+    model.save(tmp_path / "model.keras")
+    loaded, expected = keras.models.load_model(tmp_path / "model.keras"), stepwise(model, source, 5)
+    if make is speech_encoder:  # its mask hides the silence
+        source = np.pad(source, [(0, 0), (0, 3), (0, 0)])
+    np.testing.assert_array_equal(kt.generate(loaded, source, 2, max_length=5).ids, expected)
+    kt.export_generator(loaded, tmp_path / "export", 2, max_length=5)
+    served = tf.saved_model.load(str(tmp_path / "export")).signatures["serving_default"]
+    np.testing.assert_array_equal(served(source=source)["ids"], expected)
+
+
+def test_an_encoder_must_give_a_sequence():
+    model = kt.Transformer(1, 16, 2, 24, None, 12, encoder=keras.layers.Conv2D(4, 2))
+    with pytest.raises(ValueError, match=r"one tensor \[batch, S, width\]"):
+        model((np.ones((1, 4, 4, 1), "float32"), np.ones((1, 2), "int32")))
