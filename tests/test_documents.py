@@ -227,6 +227,11 @@ def test_a_catalogue_keeps_its_entries(run, sources):
         ]
 
 
+def test_a_repeated_message_is_filled_and_named(run):
+    with pytest.warns(UserWarning, match="line 4.*msguniq"):
+        assert run(".po", 'msgid "o"\nmsgstr ""\n\n' * 2).count('msgstr "ö"') == 2
+
+
 TEMPLATE = PO.replace("UTF-8", "CHARSET").replace('"Language: ru\\n"', '"Language: \\n"')
 TEMPLATE = re.sub(r"(?s)nplurals=3.*?2;", "nplurals=INTEGER; plural=EXPRESSION;", TEMPLATE)
 
@@ -302,7 +307,7 @@ def test_what_xliff_keeps(run):
         'tö <mrk mtype="protected">Zoo</mrk>',
         marks("Nö.", "Sö."),
     ]
-    assert run.counts == (3, 1, 0) and "</seg-source><target" in result
+    assert run.counts == (3, 1, 0) and re.search(r"</seg-source>\s*<target", result)
     assert list(kt.read_pairs(run.output, columns="en,de")) == [("go", "los")]
     assert run(".xliff", result) == result and not run.texts
 
@@ -395,6 +400,19 @@ def test_emphasis_holds_wherever_a_model_puts_it(run, written, expected):
 # All formats
 
 
+@pytest.mark.parametrize(
+    ("source", "written", "expected"),
+    [
+        ("a <i>b.</i>", "x<1> y. </1>", "x <i>y.</i>"),
+        ("a <00:01.000>b", "x <x1/> y", "x <00:01.000>y"),
+        ("a<c> b</c> c", "x <1> y </1> z", "x<c> y</c> z"),
+    ],
+)
+def test_a_space_stands_on_the_same_side_of_a_tag(run, source, written, expected):
+    head = "WEBVTT\n\n00:00.000 --> 00:02.000\n"
+    assert run(".vtt", head + source, lambda _: written) == head + expected
+
+
 @pytest.mark.parametrize("written", ["", "<1>x", "</1>x<1>", "<1>x</1></1>"])
 def test_a_translation_that_loses_a_tag_is_not_used(run, written):
     with pytest.warns(UserWarning, match="Left untranslated.*line 3"):
@@ -410,7 +428,8 @@ def test_files_from_other_tools(run):
         result = run(path.suffix, path.read_bytes(), str.upper).removeprefix("\ufeff")
         assert re.findall(".*-->.*|<.*?>", result) == re.findall(".*-->.*|<.*?>", text)
         assert result != text and result.upper().split() == text.upper().split()
-    found = polib.pofile(run(".po", (REAL / "en-ca.po").read_bytes(), same))
+    with pytest.warns(UserWarning, match="msguniq"):
+        found = polib.pofile(run(".po", (REAL / "en-ca.po").read_bytes(), same))
     assert len(found) == 107 and all(x.msgstr == x.msgid and x.fuzzy for x in found)
     for name, counts in [
         ("swordfish-1.2", (8, 90)),

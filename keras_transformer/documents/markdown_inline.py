@@ -119,9 +119,8 @@ def _typed_until(tokens: Iterator[Any], closing: str) -> str:
     return typed
 
 
-def written(translation: Parts, source: str, env: dict[str, Any]) -> str:
-    """The plainest Markdown that shows `translation` with the same markup as `source`."""
-    parts = _hugged(translation)
+def written(parts: Parts, source: str, env: dict[str, Any]) -> str:
+    """The plainest Markdown that shows `parts` with the same markup as `source`."""
     starred, tagged = _respelled(parts, _with_stars), _respelled(parts, _with_tags)
 
     def markup(text: str) -> list[str]:
@@ -141,20 +140,6 @@ def written(translation: Parts, source: str, env: dict[str, Any]) -> str:
 
 def _is_emphasis(part: str | Code) -> bool:
     return isinstance(part, Code) and part.original in _AS_HTML
-
-
-def _hugged(parts: Parts) -> Parts:
-    """With no space just inside an emphasis, where it would end it."""
-    parts = list(parts)
-    for index, part in enumerate(parts[1:-1], start=1):
-        before, after = parts[index - 1], parts[index + 1]
-        kind = part.kind if isinstance(part, Code) and _is_emphasis(part) else None
-        if isinstance(before, str) and isinstance(after, str):
-            if kind == "open" and after.startswith(" "):
-                parts[index - 1], parts[index + 1] = before.rstrip(" ") + " ", after.lstrip(" ")
-            elif kind == "close" and before.endswith(" "):
-                parts[index - 1], parts[index + 1] = before.rstrip(" "), " " + after.lstrip(" ")
-    return parts
 
 
 def _respelled(parts: Parts, spelling: Callable[[Code], str]) -> Parts:

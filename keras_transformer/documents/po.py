@@ -55,14 +55,23 @@ class Po(TextDocument):
             fields["Plural-Forms"] = _PLURALS
         self._set_header(header, fields)
 
-        line, done = 1, 0
+        line, done, seen, repeated = 1, 0, set(), []
         for entry, place in zip(entries, (x for x in places if x is not header), strict=True):
             line += self.text.count("\n", done, place.start())
+            if (entry.msgctxt, entry.msgid) in seen:
+                repeated.append(line)
+            seen.add((entry.msgctxt, entry.msgid))
             if entry.msgstr or any(entry.msgstr_plural.values()):
                 self.kept += 1
             elif entry.msgid:
                 self._add(entry, place, done, line)
             line, done = line + place[0].count("\n"), place.end()
+        if repeated:
+            warnings.warn(
+                f"{path}, line {repeated[0]}: this message repeats an earlier one ({len(repeated)} "
+                "do in all), which msgfmt refuses. msguniq merges them.",
+                stacklevel=2,
+            )
 
     def _add(self, entry: Any, place: re.Match[str], comments: int, line: int) -> None:
         sources = self._sources(entry)

@@ -49,12 +49,28 @@ class Piece:
         if sorted(found) != sorted(self._codes) or ordered[0] != ordered[1]:
             return None
         for index, part in enumerate(parts):  # a text stands on each side of a code
-            if isinstance(part, Code) and part.kind == "break":
-                parts[index - 1] = str(parts[index - 1]).rstrip(" ")
-                parts[index + 1] = str(parts[index + 1]).lstrip(" ")
+            if isinstance(part, Code) and part.kind != "word":
+                texts = str(parts[index - 1]), str(parts[index + 1])
+                parts[index - 1], parts[index + 1] = self._spaced(found.pop(0), *texts)
+            elif isinstance(part, Code):
+                found.pop(0)
+        parts[0] = str(parts[0]).lstrip(" ")
+        parts[-1] = str(parts[-1]).rstrip(" ")
         if not any(isinstance(part, str) and part.strip() for part in parts):
             return None
         return [*self._start, *filter(None, parts), *self._end]
+
+    def _spaced(self, stand_in: str, before: str, after: str) -> tuple[str, str]:
+        """The texts round a tag, with a space between them on the side where the source has it."""
+        kind, (left, _, right) = self._codes[stand_in].kind, self.text.partition(stand_in)
+        had = left[-1:].isspace(), right[:1].isspace()
+        has = before.endswith(" "), after.startswith(" ")
+        if kind == "break":
+            return before.rstrip(" "), after.lstrip(" ")
+        if has == had or not any(has) or all(had) or (kind == "mark" and not any(had)):
+            return before, after
+        goes_before = had[0] if any(had) else kind == "open"
+        return before.rstrip(" ") + " " * goes_before, " " * (not goes_before) + after.lstrip(" ")
 
 
 def pieces_of(parts: Parts) -> list[Piece]:
