@@ -18,6 +18,7 @@ from keras_transformer.text import alignment, made_pairs
 from keras_transformer.text.reserved import TOKENS
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.validation import Validator
+from keras_transformer.training.validation_pairs import ValidationSet
 from keras_transformer.translator.evaluation import bleu_tokenizer
 
 PAIRS = kt.demo_pairs(600)
@@ -207,7 +208,10 @@ def test_bleu_counts_characters_where_words_have_no_spaces(text):
 
 def test_with_short_targets_the_right_model_beats_a_babbling_one(translator, tmp_path, monkeypatch):
     pairs = [(phrase, f"word{i} it") for i, phrase in enumerate(PHRASES[:5])]
-    validator, state = Validator(translator, pairs, tmp_path, "bleu"), RunState()
+    validator, state = (
+        Validator(translator, [ValidationSet("", pairs)], tmp_path, "bleu"),
+        RunState(),
+    )
     for state.step, ending in enumerate([" it it it it", "", " it it it"]):
         texts = [target + ending for _, target in pairs]
         monkeypatch.setattr(translator, "translate", lambda *_, texts=texts, **__: texts)

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from keras_transformer.cli import corpora
 from keras_transformer.cli import options as shared
 from keras_transformer.cli.startup import find_class, start_tensorflow
 from keras_transformer.cli.threads import threads
@@ -23,8 +24,8 @@ def _flags_of(cls: type) -> shared.Decorator:
     def flag(field: dataclasses.Field[Any]) -> shared.Decorator:
         kind = (typing.get_args(field.type) or [field.type])[0]
         name, text = presets.flag(field.name), field.metadata["help"]
-        if field.default is not None:
-            text += f"  [{'tiny' if cls is presets.Recipe else 'default'}: {field.default}]"
+        if (default := field.metadata.get("tiny", field.default)) is not None:
+            text += f"  [{'tiny' if cls is presets.Recipe else 'default'}: {default}]"
         if kind is bool:
             return click.option(f"{name}/--no-{name[2:]}", default=None, help=text)
         choices = field.metadata.get("choices")
@@ -33,11 +34,8 @@ def _flags_of(cls: type) -> shared.Decorator:
     return shared.group(*map(flag, dataclasses.fields(cls)))
 
 
-@click.command()
-@shared.corpus
-@click.option("--valid-source", metavar="FILE", help="Validation sentences.  [default: held out]")
-@click.option("--valid-target", metavar="FILE", help="Their translations.")
-@click.option("--valid-pairs", metavar="FILE", help="Validation pairs, laid out like --pairs.")
+@click.command(cls=corpora.OrderedCommand)
+@corpora.flags
 @click.option("--output", required=True, metavar="DIR", help="The model folder to write or resume.")
 @click.option(
     "--preset", type=click.Choice(list(presets.PRESETS)), default="tiny", show_default=True
@@ -56,16 +54,11 @@ def _flags_of(cls: type) -> shared.Decorator:
 def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     """Train a translator, or resume its training.
 
-    With no corpus it trains on the demo: generated English and Chinese phrases.
+    With no corpus it trains on the demo: generated English and Chinese phrases. For several
+    corpora, or several validation sets, repeat their flags.
     """
-    corpus = shared.CorpusFlags(options)
-    pairs = corpus.files()
-    valid_files = [options.pop(f"valid_{name}") for name in ("source", "target", "pairs")]
-    valid_pairs = corpus.open(valid_files[0], valid_files[1], valid_files[2], "--valid-")
-    if pairs and valid_pairs and pairs.sides and valid_pairs.sides == pairs.sides[::-1]:
-        corpus.layout["columns"] = pairs.sides  # the same languages in the other order
-        valid_pairs = corpus.open(None, None, valid_files[2], "--valid-")
-    if not (pairs or corpus.dataset) and (valid_pairs or options["init"]):
+    given = corpora.Corpora(options)
+    if not given.training and (given.validation or options["init"]):
         raise InputError("Give the pairs to train on: --source and --target, --pairs or --dataset.")
     options = shared.given(options)
 
@@ -73,18 +66,40 @@ def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     from keras_transformer.corpora.datasets import load_dataset
     from keras_transformer.training import run
 
-    if pairs is None:
-        name = corpus.dataset or "demo"
-        splits = load_dataset(name)
-        pairs, valid_pairs = splits.train, valid_pairs or splits.validation
-        if name == "demo" and "init" not in options:
-            options = DEMO_SIZES | options
-        if name == "demo" and not options.keys() & set(presets.BUDGET):
-            options["minutes"] = DEMO_MINUTES
+    named, pairs, valid_pairs = given.training or ["demo"], [], []
+    for corpus in named:
+        splits = load_dataset(corpus) if isinstance(corpus, str) else None
+        pairs.append(splits.train if splits else corpus)
+        valid_pairs.append(splits.validation if splits else None)
+    if named == ["demo"] and "init" not in options:
+        options = DEMO_SIZES | options
+    if named == ["demo"] and not options.keys() & set(presets.BUDGET):
+        options["minutes"] = DEMO_MINUTES
     for name in options.keys() & set(presets.CLASSES):
         options[name] = find_class(presets.flag(name), options[name])
-    if translator := run.train(pairs, output, valid_pairs=valid_pairs, **options):
-        step, bleu = translator.metadata["step"], translator.metadata["validation"]["bleu"]
+    options |= {"valid_pairs": given.validation or valid_pairs, "weights": given.weights}
+    if translator := run.train(pairs, output, **options):
+        _print_result(output, translator.metadata)
+
+
+def _print_result(output: str, metadata: dict[str, Any]) -> None:
+    """The model's score; and each set's, with that before the run, where there is more to say."""
+    step, sets = metadata["step"], metadata.get("validation_sets", [])
+    fine_tuned = any(entry["before"] for entry in sets)
+    click.echo(
+        f"{output} holds the model of step {step}, with a {'mean ' * (len(sets) > 1)}validation "
+        f"BLEU of {metadata['validation']['bleu']:.1f}."
+    )
+    for entry in sets if fine_tuned or len(sets) > 1 else ():
+        figures = []
+        for key, title in (("bleu", "BLEU"), ("chrf", "chrF")):
+            after, before = entry["scores"][key], (entry["before"] or {}).get(key)
+            change = f"{before:.1f} -> {after:.1f} ({after - before:+.1f})" if fine_tuned else ""
+            figures.append(f"{title} {change or f'{after:.1f}'}")
+        click.echo(f"{entry['name']}, {entry['pairs']:,} pairs: {', '.join(figures)}")
+    if fine_tuned and not step:
         click.echo(
-            f"{output} holds the model of step {step}, with a validation BLEU of {bleu:.1f}."
+            "Warning: no step scored above the model of --init, so these are its weights. Validate "
+            "on pairs of the new kind too, or try another --learning-rate.",
+            err=True,
         )

@@ -29,7 +29,9 @@ class Survey:
     held_out: list[Pair]
 
 
-def survey(pairs: Iterable[Pair], seed: int, hold_out: bool) -> Survey:
+def survey(
+    pairs: Iterable[Pair], seed: int, hold_out: bool, sample_pairs: int = VOCABULARY_SAMPLE_PAIRS
+) -> Survey:
     """Read `pairs` once. With `hold_out`, set aside about a twentieth, 1,000 at the most."""
     rng, digest = random.Random(seed), hashlib.sha256()
     sample: list[Pair] = []
@@ -41,14 +43,15 @@ def survey(pairs: Iterable[Pair], seed: int, hold_out: bool) -> Survey:
         usable += 1
         digest.update("\n".join([*pair, ""]).encode())
         short = pair[0][:1000], pair[1][:1000]
-        if len(sample) < VOCABULARY_SAMPLE_PAIRS:
+        if len(sample) < sample_pairs:
             sample.append(short)
-        elif (slot := int(rng.random() * usable)) < VOCABULARY_SAMPLE_PAIRS:
+        elif (slot := int(rng.random() * usable)) < sample_pairs:
             sample[slot] = short
         if hold_out and pair[0] not in chosen:
             rank = hashlib.sha256(f"{seed} {pair[0]}".encode()).digest()
-            chosen.add(pair[0])
-            heapq.heappush(ranked, (rank, pair))
+            if len(ranked) < MAX_HELD_OUT_PAIRS or rank > ranked[0][0]:
+                chosen.add(pair[0])
+                heapq.heappush(ranked, (rank, pair))
             if len(ranked) > MAX_HELD_OUT_PAIRS:
                 chosen.remove(heapq.heappop(ranked)[1][0])
     different = len(ranked)

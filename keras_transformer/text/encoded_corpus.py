@@ -1,8 +1,10 @@
 """A tokenised corpus on disk, served as shuffled batches in bounded memory."""
 
 import collections
+import dataclasses
 import itertools
 import math
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
@@ -18,6 +20,25 @@ _PAIRS_IN_A_CHUNK = 10_000
 _CHARACTERS_IN_A_CHUNK = 4_000_000
 
 
+@dataclasses.dataclass
+class Tally:
+    """What became of the pairs of a corpus.
+
+    Attributes:
+        read: The number of pairs read.
+        kept: The number of pairs that are trained on.
+        made: The number of pairs that were made from those.
+        in_an_epoch: How many of both an epoch has, with their repeats.
+        dropped: The number of the others, by reason.
+    """
+
+    read: int = 0
+    kept: int = 0
+    made: int = 0
+    in_an_epoch: int = 0
+    dropped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+
+
 class EncodedCorpus:
     """Pairs as token ids in a nameless temporary file, which vanishes with the process.
 
@@ -26,12 +47,7 @@ class EncodedCorpus:
     batches, so a step number alone says where in the data a run stands.
 
     `rewrite` changes each pair before it is tokenised, and `make` adds pairs to a chunk of those.
-
-    Attributes:
-        read: The number of pairs read.
-        kept: The number of pairs that are trained on.
-        made: The number of pairs that `make` added.
-        dropped: The number of the others, by reason.
+    `expected_pairs` is about how many an epoch will have, with those that `add` is still to get.
     """
 
     def __init__(
@@ -47,34 +63,47 @@ class EncodedCorpus:
         make: Callable[[list[Pair]], list[Pair]] | None = None,
     ) -> None:
         self.tokenizer, self.buckets, self.seed = tokenizer, buckets, seed
-        self.read = self.kept = self.made = 0
-        self.dropped: collections.Counter[str] = collections.Counter()
+        self._held_out_sources, self._rewrite, self._make = held_out_sources, rewrite, make
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        num_shards = max(1, math.ceil(expected_pairs / PAIRS_IN_A_SHARD))
         self._offsets: list[np.ndarray] = []  # for each chunk, where each shard's block starts
-        counts = np.zeros((num_shards, len(buckets.lengths)), np.int64)
-        rng = np.random.default_rng([seed, 0])
-        for chunk in _chunks(self._with_text(pairs, held_out_sources)):
-            chunk = list(map(rewrite, chunk)) if rewrite else chunk
-            sources, targets = self._encode(chunk, make(chunk) if make else [])
-            shards = rng.integers(num_shards, size=len(sources))
-            np.add.at(counts, (shards, buckets.assign(sources.lengths, targets.lengths)), 1)
-            offsets = []
-            for shard in range(num_shards):
-                offsets.append(self._file.tell())
-                rows = np.flatnonzero(shards == shard)
-                first, second = sources.select(rows), targets.select(rows)
-                block: list[Any] = [
-                    [len(rows)],
-                    first.lengths,
-                    second.lengths,
-                    first.ids,
-                    second.ids,
-                ]
-                self._file.write(np.concatenate(block).astype(np.int32).tobytes())
-            self._offsets.append(np.array([*offsets, self._file.tell()]))
-        self._batches_in_shard = buckets.count_batches(counts).sum(axis=1)
+        num_shards = max(1, math.ceil(expected_pairs / PAIRS_IN_A_SHARD))
+        self._counts = np.zeros((num_shards, len(buckets.lengths)), np.int64)
+        self._rng = np.random.default_rng([seed, 0])
+        self._tallies: list[Tally] = []
+        self.add(pairs)
+
+    def add(self, pairs: Iterable[Pair], times: float = 1.0) -> Tally:
+        """Take in a further corpus. An epoch has each of its pairs `times` times, on average."""
+        self._tallies.append(tally := Tally())
+        for chunk in _chunks(self._with_text(pairs, tally)):
+            chunk = list(map(self._rewrite, chunk)) if self._rewrite else chunk
+            sources, targets = self._encode(chunk, self._make(chunk) if self._make else [], tally)
+            count = len(sources)
+            order = np.arange(count) if times == 1 else self._rng.permutation(count)
+            total = math.ceil(count * times)
+            for start in range(0, total, PAIRS_IN_A_SHARD):
+                rows = order[np.arange(start, min(total, start + PAIRS_IN_A_SHARD)) % count]
+                self._deal(sources.select(rows), targets.select(rows))
+            tally.in_an_epoch += total
+        self._batches_in_shard = self.buckets.count_batches(self._counts).sum(axis=1)
         self.steps_per_epoch = int(self._batches_in_shard.sum())
+        return tally
+
+    @property
+    def kept(self) -> int:
+        """The number of pairs that are trained on, without repeats and made ones."""
+        return sum(tally.kept for tally in self._tallies)
+
+    @property
+    def dropped(self) -> collections.Counter[str]:
+        """The number of the others, by reason."""
+        return sum((tally.dropped for tally in self._tallies), collections.Counter())
+
+    def fullest_batches(self) -> list[tuple[int, int]]:
+        """For each bucket in use, the most pairs in a batch and their greatest length."""
+        counts, sizes = self._counts.max(axis=0), self.buckets.sizes
+        rows = sizes if self.buckets.fixed_shapes else np.minimum(counts, sizes)
+        return [(int(rows[i]), int(self.buckets.lengths[i])) for i in np.flatnonzero(counts)]
 
     def batches(self, first_step: int = 0) -> Iterator[Batch]:
         """Yield the batches of epoch after epoch, starting with that of step `first_step`."""
@@ -103,17 +132,19 @@ class EncodedCorpus:
         """Free the disk space."""
         self._file.close()
 
-    def _with_text(self, pairs: Iterable[Pair], held_out_sources: Set[str]) -> Iterator[Pair]:
+    def _with_text(self, pairs: Iterable[Pair], tally: Tally) -> Iterator[Pair]:
         for pair in pairs:
-            self.read += 1
+            tally.read += 1
             if not all(pair):
-                self.dropped["with a blank side" if any(pair) else "blank"] += 1
-            elif pair[0] in held_out_sources:
-                self.dropped["held out for validation"] += 1
+                tally.dropped["with a blank side" if any(pair) else "blank"] += 1
+            elif pair[0] in self._held_out_sources:
+                tally.dropped["held out for validation"] += 1
             else:
                 yield pair
 
-    def _encode(self, chunk: list[Pair], made: list[Pair]) -> tuple[Sequences, Sequences]:
+    def _encode(
+        self, chunk: list[Pair], made: list[Pair], tally: Tally
+    ) -> tuple[Sequences, Sequences]:
         pairs = chunk + made
         sources = Sequences.of(self.tokenizer.encode([pair[0] for pair in pairs]))
         targets = Sequences.of(self.tokenizer.encode([pair[1] for pair in pairs], target=True))
@@ -121,9 +152,21 @@ class EncodedCorpus:
         rows = np.flatnonzero(np.maximum(sources.lengths, targets.lengths) <= limit)
         kept = int(np.count_nonzero(rows < len(chunk)))
         if kept < len(chunk):
-            self.dropped[f"over the limit of {limit} tokens (--max-seq-len)"] += len(chunk) - kept
-        self.kept, self.made = self.kept + kept, self.made + len(rows) - kept
+            tally.dropped[f"over the limit of {limit} tokens (--max-seq-len)"] += len(chunk) - kept
+        tally.kept, tally.made = tally.kept + kept, tally.made + len(rows) - kept
         return sources.select(rows), targets.select(rows)
+
+    def _deal(self, sources: Sequences, targets: Sequences) -> None:
+        shards = self._rng.integers(len(self._counts), size=len(sources))
+        np.add.at(self._counts, (shards, self.buckets.assign(sources.lengths, targets.lengths)), 1)
+        offsets = []
+        for shard in range(len(self._counts)):
+            offsets.append(self._file.seek(0, os.SEEK_END))
+            rows = np.flatnonzero(shards == shard)
+            first, second = sources.select(rows), targets.select(rows)
+            block: list[Any] = [[len(rows)], first.lengths, second.lengths, first.ids, second.ids]
+            self._file.write(np.concatenate(block).astype(np.int32).tobytes())
+        self._offsets.append(np.array([*offsets, self._file.tell()]))
 
     def _load(self, shard: int) -> tuple[Sequences, Sequences]:
         blocks = []

@@ -8,15 +8,16 @@ import itertools
 import random
 from collections.abc import Iterator, Sequence
 
-from keras_transformer.text import patterns
 from keras_transformer.text.alignment import Aligner, Block, fits
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.reserved import MARKS, SLOTS, TOKENS, WORDS, Family, seat_marks
+from keras_transformer.text.reserved import HOLE, MARKS, SLOTS, TOKENS, WORDS, Family, seat_marks
 from keras_transformer.text.strings import PYTHON
+from keras_transformer.text.words import split_words
 
 MAX_MADE_PAIRS = 200_000
 KINDS = {"words": 4, "slots": 1.5, "tags": 2.5, "loose": 1.5, "phrase": 9, "typo": 1.5}
 _FUNCTION_WORD_SHARE = 0.02  # a word more frequent than this is no noun, and no span stands for it
+_MARKS = frozenset(MARKS.tokens + HOLE)
 _SAME_PHRASE = 4  # the most pairs of one phrase
 
 
@@ -24,7 +25,7 @@ class _Sentence:
     """A text in parts. Its words are at the odd places, with what lies between them around."""
 
     def __init__(self, text: str) -> None:
-        self.parts = list(PYTHON.split(text, patterns.WORD))
+        self.parts = split_words(text)
         self.words = [word.lower() for word in self.parts[1::2]]
 
     def text(self, start: int, stop: int) -> str:
@@ -38,7 +39,8 @@ class _Sentence:
         self.parts[2 * stop] = after + self.parts[2 * stop]
 
     def __str__(self) -> str:
-        return seat_marks(PYTHON, "".join(self.parts))
+        text = "".join(self.parts)
+        return text if _MARKS.isdisjoint(text) else seat_marks(PYTHON, text)
 
 
 class PairMaker:

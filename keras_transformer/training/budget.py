@@ -18,6 +18,9 @@ class RunState:
     best_score: list[float] | None = None
     validations_since_best: int = 0
     finished: bool = False
+    smoothed_loss: float | None = None
+    least_loss: float | None = None  # of the smoothed ones
+    sound_step: int = 0  # the last whose weights then gave a loss near that
 
 
 class Budget:

@@ -12,9 +12,10 @@ from typing import Any
 
 import keras
 
-from keras_transformer.errors import Interrupted
+from keras_transformer.errors import Interrupted, TrainingError
+from keras_transformer.training import adapters
 from keras_transformer.training.budget import Budget, RunState
-from keras_transformer.training.checkpoints import Checkpoints, diverged
+from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
 from keras_transformer.training.presets import RunOptions
 from keras_transformer.training.reporting import Reporter, say
@@ -22,6 +23,8 @@ from keras_transformer.training.validation import Validator
 
 _STEPS_IN_A_LOG_ROW = 50
 _VALIDATION_SHARE = 0.03  # of a run's minutes. Past it, a validation is skipped
+_SOUND_MARGIN = 1.0  # above the least loss so far
+_EXPLODED = 3  # times the least loss so far, and times that of a blind guess
 
 
 class Steering(keras.callbacks.Callback):
@@ -80,8 +83,7 @@ class Steering(keras.callbacks.Callback):
         state, options = self.state, self.options
         row = {name: float(value) for name, value in logs.items()} | {"learning_rate": self._rate}
         state.step += 1
-        if not math.isfinite(row["loss"]):
-            raise diverged(state.step)
+        self._watch_loss(row["loss"])
         tokens = self.batch_tokens.popleft()
         if self._clock_zero is None:  # the first step traces the graph, which is start-up
             self._clock_zero, tokens = time.monotonic() - state.seconds, 0
@@ -116,12 +118,34 @@ class Steering(keras.callbacks.Callback):
         elif stop_signal:
             raise Interrupted(int(stop_signal), state.step)
 
+    def _watch_loss(self, loss: float) -> None:
+        """Note how far the weights were sound. Ruined ones may give a finite loss for long."""
+        state = self.state
+        if not math.isfinite(loss):
+            raise self._diverged("the loss is NaN or infinite")
+        state.smoothed_loss = 0.9 * (state.smoothed_loss or loss) + 0.1 * loss
+        state.least_loss = min(state.least_loss or math.inf, state.smoothed_loss)
+        blind = math.log(self.model.output_projection.vocab_size)
+        if loss > _EXPLODED * max(state.least_loss, blind):
+            raise self._diverged(f"the loss rose from {state.least_loss:.1f} to {loss:,.0f}")
+        if loss <= state.least_loss + _SOUND_MARGIN:
+            state.sound_step = state.step - 1  # the loss is measured before the update
+
+    def _diverged(self, cause: str) -> TrainingError:
+        return self.checkpoints.after_divergence(self.state, cause, self.devices.is_chief)
+
+    def _score(self, validator: Validator, weights: Any, state: RunState, title: str) -> Any:
+        merged = adapters.weights_for(validator.translator.model, self.model, weights)
+        return validator.validate(merged, state, title)
+
     def validate(self) -> dict[str, float]:
         """Score the current weights on the chief, and tell the others if they improved."""
         state, scores, start = self.state, {}, time.monotonic()
         state.validated_step, state.validated_seconds = state.step, state.seconds
         if self.validator is not None:
-            scores = self.validator.validate(self.model.get_weights(), state, f"Step {state.step}")
+            scores = self._score(
+                self.validator, self.model.get_weights(), state, f"Step {state.step}"
+            )
         count = state.validations_since_best if self.validator is not None else 0
         highest, seconds = self.devices.highest(count, time.monotonic() - start)
         state.validations_since_best = int(highest)
@@ -132,7 +156,10 @@ class Steering(keras.callbacks.Callback):
         """Write a checkpoint, on the chief."""
         self._saved_seconds = self.state.seconds
         if self.devices.is_chief:
-            self.checkpoints.save(self.model, self.state)
+            try:
+                self.checkpoints.save(self.model, self.state)
+            except FloatingPointError as error:
+                raise self._diverged(str(error)) from None
 
     def finish(self) -> None:
         """Try the mean of the last checkpoints, and mark the run as complete."""
@@ -141,10 +168,10 @@ class Steering(keras.callbacks.Callback):
         if self.validator is not None:
             if self.out_of_patience:
                 say(f"Stopped early: no gain in {self.options.patience} validations.")
-            count = min(len(self.checkpoints.paths()), self.checkpoints.keep)
-            if count > 1:
-                mean = self.checkpoints.average(self.model)
-                # On a copy of the state: the mean is no step of the run.
-                self.validator.validate(mean, copy.copy(self.state), f"Mean of {count} checkpoints")
+            if self.checkpoints.keep > 1:
+                mean, count = self.checkpoints.average(self.model)
+                if count > 1:  # on a copy of the state: the mean is no step of the run
+                    title = f"Mean of {count} checkpoints"
+                    self._score(self.validator, mean, copy.copy(self.state), title)
         self.state.finished = True
         self.save()

@@ -13,6 +13,7 @@ seeds and then the optimiser's variables. The tests' stored runs hold the layers
 import dataclasses
 import json
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -25,67 +26,112 @@ from keras_transformer.keras_internals import adam_slots
 from keras_transformer.layers.paths import parts_by_path
 from keras_transformer.model import Transformer
 from keras_transformer.training.budget import RunState
+from keras_transformer.training.reporting import say
 
 FORMAT_VERSION = 2
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, RuntimeError)
 
 
 class Checkpoints:
-    """The latest `keep` checkpoints in `folder`."""
+    """The latest `keep` checkpoints in `folder`, for their mean.
+
+    To fall back on, at least two stay, and so does the latest whose weights were seen to be sound.
+    """
 
     def __init__(self, folder: Path, keep: int) -> None:
         self.folder, self.keep = folder, keep
+        self._damaged: list[Path] = []
 
     def paths(self) -> list[Path]:
         """Oldest first."""
-        return sorted(self.folder.glob("checkpoint-*.npz"))
+        return sorted(self.folder.glob(f"checkpoint-{'[0-9]' * 10}.npz"))
 
     def save(self, model: Transformer, state: RunState) -> None:
-        """Add a checkpoint, and only then delete the oldest."""
+        """Add a checkpoint, and only then delete the oldest. Weights must be finite."""
         arrays: dict[str, Any] = {name: v.numpy() for name, v in _variables(model).items()}
         if not all(np.isfinite(array).all() for array in arrays.values()):
-            raise diverged(state.step)
+            raise FloatingPointError("a weight is NaN or infinite")
         header = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(state)})
         with replacing_file(self.folder / f"checkpoint-{state.step:010d}.npz") as path:
             np.savez(path, state=header, **arrays)
-        for old in self.paths()[: -self.keep]:
+        for path in self._damaged:
+            if _step_of(path) != state.step:
+                _set_aside(path, "damaged")
+        self._damaged.clear()
+        sound = [path for path in self.paths() if _step_of(path) <= state.sound_step]
+        for old in set(self.paths()[: -max(2, self.keep)]) - set(sound[-1:]):
             old.unlink()
 
     def restore(self, model: Transformer) -> RunState:
-        """Load the latest checkpoint into a compiled model. With none, the state is a new one."""
-        if not self.paths():
-            return RunState()
-        path = self.paths()[-1]
-        try:
-            with np.load(path) as arrays:
+        """Load the latest whole checkpoint into a compiled model. With none, the state is new."""
+        for path in reversed(self.paths()):
+            if (arrays := _read(path)) is None:
+                self._damaged.append(path)
+                continue
+            try:
                 state, variables = _contents(arrays, model)
                 if set(arrays) != {"state", *variables}:
                     raise ValueError("it holds another model")
                 for name, variable in variables.items():
                     variable.assign(arrays[name])
-        except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+            except (KeyError, ValueError) as error:
+                raise InputError(
+                    f"Cannot resume from {path}: {error}. Move it away, or choose another --output."
+                ) from error
+            for damaged in self._damaged:
+                say(f"Warning: {damaged} is damaged. Going back to the checkpoint before it.")
+            return RunState(**{"sound_step": state["step"]} | state)
+        if self._damaged:
             raise InputError(
-                f"Cannot resume from {path}: {error}. Move it away, or choose another --output."
-            ) from error
-        return RunState(**state)
+                f"Cannot resume from {', '.join(map(str, self._damaged))}: damaged, and there is "
+                "no other checkpoint. Move it away to start from step 0, or choose another "
+                "--output, with --init to start from the best model."
+            )
+        return RunState()
 
-    def average(self, model: Transformer) -> list[np.ndarray]:
-        """The mean of each weight of `model` over the latest checkpoints."""
-        paths = self.paths()[-self.keep :]
-        means: dict[int, Any] = {id(weight): 0.0 for weight in model.weights}
-        for path in paths:
-            with np.load(path) as arrays:
-                for name, variable in _contents(arrays, model)[1].items():
-                    if id(variable) in means:
-                        means[id(variable)] += arrays[name] / len(paths)
-        return list(means.values())
+    def average(self, model: Transformer) -> tuple[list[np.ndarray], int]:
+        """Each weight's mean over the latest whole checkpoints, and the number of those."""
+        sums: dict[int, Any] = {id(weight): 0.0 for weight in model.weights}
+        count = 0
+        for arrays in filter(None, map(_read, self.paths()[-self.keep :])):
+            count += 1
+            for name, variable in _contents(arrays, model)[1].items():
+                if id(variable) in sums:
+                    sums[id(variable)] += arrays[name]
+        return [total / max(count, 1) for total in sums.values()], count
+
+    def after_divergence(self, state: RunState, cause: str, writes: bool) -> TrainingError:
+        """Set aside the checkpoints that may be ruined, and give the error that ends the run."""
+        sound = [path for path in self.paths() if _step_of(path) <= state.sound_step]
+        for path in self.paths()[len(sound) :] if writes else ():
+            _set_aside(path, "diverged")
+        return TrainingError(
+            f"Training diverged at step {state.step}: {cause}. Run again with a lower "
+            "--learning-rate or with --clip-norm. The run then goes on from step "
+            f"{_step_of(sound[-1]) if sound else 0}, before the loss rose."
+        )
 
 
-def diverged(step: int) -> TrainingError:
-    """The error for a loss or a weight that is no longer finite."""
-    return TrainingError(
-        f"Training diverged at step {step}: the loss or a weight is NaN or infinite. The last good "
-        "model and checkpoint are kept. Run again with a lower --learning-rate or with --clip-norm."
-    )
+def _step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("checkpoint-"))
+
+
+def _set_aside(path: Path, why: str) -> None:
+    path.replace(path.with_name(f"{why}-{path.name}"))
+
+
+def _read(path: Path) -> dict[str, np.ndarray] | None:
+    """All of a checkpoint, or None if it is damaged. Each array has a checksum."""
+    with open(path, "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                if archive.testzip() is not None:
+                    return None
+            file.seek(0)
+            with np.load(file) as arrays:
+                return dict(arrays) if "state" in arrays else None
+        except (*_DAMAGE, OSError):
+            return None
 
 
 def _contents(arrays: Any, model: Transformer) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from keras_transformer.runtime import usable_cores
 from keras_transformer.text.batching import Batch, as_dataset
 
 _CORES_IN_A_GPU = 30  # a guess
+_MOST_PARTS = 4  # each has its own copy of the graph, to trace and to keep
+_LEAST_TOKENS_IN_A_PART = 256
 
 
 class Devices:
@@ -55,6 +58,20 @@ class Devices:
             self.replicas if self.several_workers else 1
         )
 
+    def parts(self, tokens: int) -> int:
+        """Into how many parts to cut that many tokens, for the cores to compute side by side."""
+        return min(usable_cores(), _MOST_PARTS, max(2, tokens // _LEAST_TOKENS_IN_A_PART))
+
+    def describe(self) -> str:
+        """Their number and kind."""
+        if tf.config.list_logical_devices("GPU"):
+            return f"{self.replicas} (GPU)"
+        cores = usable_cores()
+        text = f"{self.replicas} (CPU, {cores} core{'s' * (cores > 1)})"
+        if shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ:
+            text += '. TensorFlow sees no GPU; for one, run: pip install "tensorflow[and-cuda]"'
+        return text
+
     def highest(self, *values: float) -> list[float]:
         """The greatest of each value over the workers, who must all call this at the same point."""
         if not self.several_workers:
@@ -74,10 +91,20 @@ class Devices:
 def _role(resolver: Any) -> tuple[bool, bool]:
     """Whether there are several workers, and whether this process is their chief."""
     cluster = resolver.cluster_spec().as_dict() if resolver else {}
+    _refuse_other_tasks(getattr(resolver, "task_type", None))
     if _count_workers(cluster) < 2:
         return False, True
     chief = "chief" if "chief" in cluster else "worker"
     return True, (resolver.task_type, resolver.task_id) == (chief, 0)
+
+
+def _refuse_other_tasks(task: str | None) -> None:
+    """Such a task would take itself for the chief, and write to the same folder."""
+    if task not in (None, "", "chief", "worker"):
+        raise InputError(
+            f"This task of TF_CONFIG is of type {task}, and `train` runs only a chief and workers. "
+            "Leave it out: the chief validates."
+        )
 
 
 def _count_workers(cluster: dict[str, Any]) -> int:
@@ -93,9 +120,12 @@ def _share(replica: int, replicas: int, pad_id: int, ids: np.ndarray) -> np.ndar
 
 def _default_strategy() -> tf.distribute.Strategy:
     try:
-        cluster = json.loads(os.environ.get("TF_CONFIG") or "{}").get("cluster", {})
-        if _count_workers(cluster) > 1:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        _refuse_other_tasks(config.get("task", {}).get("type"))
+        if _count_workers(config.get("cluster", {})) > 1:
             return tf.distribute.MultiWorkerMirroredStrategy()
+    except InputError:
+        raise
     except (ValueError, AttributeError, KeyError) as error:
         raise InputError(f"TF_CONFIG does not describe a cluster and a task: {error}") from error
     if len(tf.config.list_logical_devices("GPU")) > 1:

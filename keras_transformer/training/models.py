@@ -1,5 +1,6 @@
 """The model that a recipe describes, compiled as it says."""
 
+import random
 from typing import Any
 
 import keras
@@ -60,6 +61,23 @@ def start_from_alignments(model: Transformer, corpus: EncodedCorpus) -> None:
         model.attention_guide = AttentionGuide(vectors, _GUIDED_STEPS)
 
 
+def resume_from_alignments(
+    model: Transformer, start: Any, corpus: EncodedCorpus, step: int
+) -> None:
+    """Give a model that is restored to `step` its guide. `start` are its first embeddings."""
+    if not custom_classes(model):
+        # A guide that has faded needs no alignments. It stays, so that the graph is the same.
+        vectors = pull_together(start, *corpus.sample()) if step < _GUIDED_STEPS else start
+        model.attention_guide = AttentionGuide(vectors, _GUIDED_STEPS)
+
+
+def shape_of(model: Transformer) -> dict[str, int]:
+    """The sizes of `model`, as a recipe names them."""
+    config = model.get_config()
+    sizes = {name: config[name] for name in SHAPE[:5] if config.get(name)}
+    return sizes | {"num_decoder_layers": len(model.decoder.layers)}
+
+
 def settings_of(model: Transformer) -> dict[str, Any]:
     """What a recipe takes over from the model that it fine-tunes."""
     layer = model.encoder.layers[0]
@@ -68,13 +86,17 @@ def settings_of(model: Transformer) -> dict[str, Any]:
 
 
 def model_to_fine_tune(start: Transformer, recipe: Recipe, precision: str) -> Transformer:
-    """A copy of `start` with the recipe's dropout."""
+    """A copy of `start` with the recipe's dropout, whose draws follow from the run's seed."""
     own = settings_of(start)  # a subclass may fix a rate, and then takes no such argument
     rates = {name: getattr(recipe, name) for name in DROPOUT if getattr(recipe, name) != own[name]}
-    return copy_model(start, dtype=precision, **rates)
+    model = copy_model(start, dtype=precision, **rates)
+    for variable in model.variables:  # a model file has no seeds, so loading made some up
+        if variable.name == "seed_generator_state":
+            variable.assign(np.array([random.randint(1, 10**9), 0], variable.dtype))
+    return model
 
 
-def compile_model(model: Transformer, recipe: Recipe, options: RunOptions) -> None:
+def compile_model(model: Transformer, recipe: Recipe, options: RunOptions, parts: int = 2) -> None:
     """Give `model` the recipe's optimiser and loss. A callback sets the rate at each step."""
     common: dict[str, Any] = {
         "beta_2": 0.98,
@@ -96,7 +118,7 @@ def compile_model(model: Transformer, recipe: Recipe, options: RunOptions) -> No
         metrics=[TokenAccuracy(), Perplexity()],
         jit_compile=options.xla,
         accumulation_steps=recipe.accumulation_steps,
-        parallel_parts=2 if alone_on_a_cpu else 1,
+        parallel_parts=parts if alone_on_a_cpu else 1,
         scheduled_sampling=recipe.scheduled_sampling,
         consistency=recipe.consistency,
     )

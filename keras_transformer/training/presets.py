@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from keras_transformer.errors import InputError
+from keras_transformer.training import fine_tuning
 
 
 def _option(
@@ -34,17 +35,20 @@ class _Checked:
 
 
 _POSITIVE = 1e-30
+# What `--help` says of a value that `tailoring` sets.
+_CHOSEN = "chosen from the corpus and the length of the run"
+_GROWS = "; more for a large corpus and a long run"
 
 
 @dataclasses.dataclass(frozen=True)
 class Recipe(_Checked):
     """A model's shape and how to train it. The defaults are the `tiny` preset."""
 
-    num_layers: int = _option(4, "Encoder layers.", least=1)
-    num_decoder_layers: int = _option(2, "Decoder layers.", least=1)
-    d_model: int = _option(128, "Width of the model.", least=1)
-    num_heads: int = _option(4, "Attention heads.", least=1)
-    dff: int = _option(384, "Width of the feed-forward networks.", least=1)
+    num_layers: int = _option(4, "Encoder layers.", least=1, tiny=f"4{_GROWS}")
+    num_decoder_layers: int = _option(2, "Decoder layers.", least=1, tiny=f"2{_GROWS}")
+    d_model: int = _option(128, "Width of the model.", least=1, tiny=f"128{_GROWS}")
+    num_heads: int = _option(4, "Attention heads.", least=1, tiny=f"4{_GROWS}")
+    dff: int = _option(384, "Width of the feed-forward networks.", least=1, tiny=f"384{_GROWS}")
     norm_first: bool = _option(True, "Normalise before each sublayer, not after.")
     activation: str = _option(
         "relu", "Of the feed-forward networks.", choices=("relu", "gelu", "swish")
@@ -53,23 +57,33 @@ class Recipe(_Checked):
     max_seq_len: int = _option(256, "The most tokens in a sentence.", least=2, below=65537)
     vocab_size: int | None = _option(
         None,
-        "The most subword pieces to learn.  [tiny: 5120, more for Chinese]",
+        "The most subword pieces to learn.",
+        tiny="5120; more for Chinese, or for a large corpus and a long run",
         least=270,
         below=2**20,
     )
-    dropout_rate: float = _option(0.15, "On embeddings and sublayer outputs.", below=1)
+    dropout_rate: float = _option(
+        0.15, "On embeddings and sublayer outputs.", below=1, tiny=_CHOSEN
+    )
     attention_dropout_rate: float = _option(0.0, "On attention weights.", below=1)
     label_smoothing: float = _option(0.1, "The share of each label to spread.", below=1)
     scheduled_sampling: float = _option(0.0, "Share of decoder inputs to predict.", below=1.0000001)
     consistency: float = _option(0.0, "Pass each batch twice, and pull the two together.")
     optimizer: str = _option("muon", "Muon updates the layers' kernels.", choices=("muon", "adam"))
     schedule: str = _option("linear", "How the rate falls.", choices=("linear", "paper"))
-    learning_rate: float | None = _option(6e-3, "The peak rate.", least=_POSITIVE)
+    learning_rate: float | None = _option(
+        6e-3,
+        "The peak rate.",
+        least=_POSITIVE,
+        tiny="0.006; less for a wider model, and with --init",
+    )
     warmup_steps: int = _option(50, "Steps until the peak; fewer in a short run.", least=1)
     decay_from: float = _option(0.2, "The share of the run before the linear fall.", below=1)
     weight_decay: float = _option(0.08, "Of the layers' kernels, relative to their rate.")
     clip_norm: float = _option(0.0, "The gradient's greatest norm; 0 is off.")
-    batch_tokens: int = _option(3072, "Tokens in an update, over all devices.", least=1)
+    batch_tokens: int = _option(
+        3072, "Tokens in an update, over all devices.", least=1, tiny=_CHOSEN
+    )
     accumulation_steps: int = _option(1, "Compute a batch in this many pieces.", least=1)
     average_last: int = _option(1, "Also try the mean of this many last checkpoints.", least=1)
     minutes: float | None = _option(10, "Train for this long.", least=_POSITIVE)
@@ -81,6 +95,9 @@ class Recipe(_Checked):
     )
     aligned_start: bool = _option(
         True, "Start embeddings and cross-attention from word alignments."
+    )
+    lora_rank: int | None = _option(
+        None, "With --init: train only LoRA adapters of this rank.", least=1, below=1025
     )
 
 
@@ -101,6 +118,7 @@ class RunOptions(_Checked):
     checkpoint_minutes: float = _option(5, "Save a checkpoint this often.", least=_POSITIVE)
     checkpoint_steps: int | None = _option(None, "Save one every so many steps instead.", least=1)
     tensorboard: bool = _option(False, "Also write the log for TensorBoard.")
+    clean: bool = _option(False, "Drop the doubtful pairs that the report on a corpus counts.")
 
 
 _PAPER = Recipe(
@@ -179,18 +197,12 @@ def choose_recipe(preset: str, changes: dict[str, Any], start: dict[str, Any] | 
     if start is not None:
         if fixed := [flag(name) for name in (*SHAPE, "vocab_size") if name in changes]:
             raise InputError(f"The model of --init fixes {', '.join(fixed)}. Leave that out.")
-        # Small Adam steps: a rate that suits new weights would erase what these have learned.
-        values |= {name: start[name] for name in DROPOUT if name in start} | {
-            "optimizer": "adam",
-            "schedule": "linear",
-            "learning_rate": 0.04 / start["d_model"],
-            "warmup_steps": 100,
-            "weight_decay": 0.0,
-            "clip_norm": 1.0,
-            "max_seq_len": start["max_seq_len"],
-            "rotary": False,  # it is the model's to say
-        }
-        values |= {} if budget else {"epochs": 5, "steps": None}
+        values |= fine_tuning.recipe_values(start["d_model"], "lora_rank" in changes)
+        values |= {name: start[name] for name in (*DROPOUT, "max_seq_len") if name in start}
+        values["rotary"] = False  # it is the model's to say
+        values |= {} if budget else {"epochs": fine_tuning.EPOCHS, "steps": None}
+    elif "lora_rank" in changes:
+        raise InputError("--lora-rank adapts a trained model. Name one with --init.")
     recipe = dataclasses.replace(PRESETS[preset], **values | changes)
     if recipe.d_model % recipe.num_heads:
         raise InputError(f"--num-heads {recipe.num_heads} must divide --d-model {recipe.d_model}.")

@@ -1,30 +1,43 @@
 """From a run's pairs to its recipe, vocabulary, rules for text and tokenised corpus."""
 
 import dataclasses
-import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from keras_transformer.corpora.pairs import Pairs
-from keras_transformer.corpora.survey import Survey, survey
+from keras_transformer.corpora.report import corpus_report, findings
+from keras_transformer.corpora.survey import Survey
 from keras_transformer.errors import InputError
 from keras_transformer.text.batching import Buckets
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.encoded_corpus import EncodedCorpus
+from keras_transformer.text.encoded_corpus import EncodedCorpus, Tally
 from keras_transformer.text.made_pairs import PairMaker
 from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import presets, real_input, tailoring
+from keras_transformer.training import fine_tuning, mixture, presets, real_input, tailoring
+from keras_transformer.training.mixture import Corpus
 from keras_transformer.training.presets import Recipe, RunOptions
-from keras_transformer.training.reporting import counted, say
+from keras_transformer.training.reporting import say
 from keras_transformer.training.run_folder import RunFolder
-from keras_transformer.training.validation_pairs import first_validation_pairs
+from keras_transformer.training.validation_pairs import (
+    ValidationSet,
+    first_validation_pairs,
+    within_limit,
+)
 from keras_transformer.translator import Translator
 
 # What a checkpoint depends on. Any other option may change when a run is resumed.
-_FIXED = (*presets.SHAPE, *presets.DROPOUT, "vocab_size", "optimizer", "batch_tokens", "made_pairs")
-_FIXED_OPTIONS = ("seed", "precision", "xla", "keep_best")
+_FIXED = (
+    *presets.SHAPE,
+    *presets.DROPOUT,
+    "vocab_size",
+    "optimizer",
+    "batch_tokens",
+    "made_pairs",
+    "lora_rank",
+)
+_FIXED_OPTIONS = ("seed", "precision", "xla", "keep_best", "clean")
 
 
 class Request(NamedTuple):
@@ -36,6 +49,9 @@ class Request(NamedTuple):
     options: RunOptions
     classes: dict[str, Any]
     start: Translator | None
+    corpora: list[Pairs]
+    shares: list[float] | None  # of the corpora
+    validation: list[Pairs | None]  # None: hold some out from the corpus at that place
 
 
 class Material(NamedTuple):
@@ -44,32 +60,27 @@ class Material(NamedTuple):
     recipe: Recipe
     preparation: Preparation
     corpus: EncodedCorpus
-    validation: list[Pair]
+    validation: list[ValidationSet]
     identity: dict[str, Any]  # what must not change when it is resumed
     chosen: dict[str, Any]  # the values of the recipe that the user did not give
 
 
-def read(
-    request: Request, pairs: Pairs, valid_pairs: Pairs | None, folder: RunFolder, cores: float
-) -> Material:
-    """Read the corpus twice: to learn from a sample of it, and to tokenise it."""
+def read(request: Request, folder: RunFolder, cores: float) -> Material:
+    """Read the corpora twice: to inspect them and learn from a sample, and to tokenise them."""
     seed, resumes = request.options.seed, folder.started
-    validation = None if valid_pairs is None else first_validation_pairs(valid_pairs)
-    found = survey(counted(pairs, "Reading"), seed, hold_out=validation is None)
-    if not found.usable:
-        raise InputError(f"{pairs.name}: no pair has text on both sides.")
-    if not (validation or found.held_out):
-        raise InputError(f"{pairs.name}: too few different pairs to hold some out for validation.")
-    say(f"Training on {pairs}.")
+    corpora, validation = _first_pass(request)
+    found = mixture.together(corpora, seed)
     held_out = {source for source, _ in found.held_out}
     sample = [pair for pair in found.sample if pair[0] not in held_out]
 
     stored = folder.chosen() if resumes else None
     is_format_1 = resumes and stored is None
     if is_format_1:
-        stored = tailoring.first_release(request.preset, request.start is not None)
-    recipe = _recipe(request, found, stored, cores)
-    identity = _identity(request, recipe, found.fingerprint, validation)
+        width = request.start.model.encoder.layers[0].d_model if request.start else None
+        stored = tailoring.first_release(request.preset, width)
+    recipe = _recipe(request, corpora, found, stored, cores)
+    given = [pair for x in validation if not x.held_out for pair in x.pairs]
+    identity = _identity(request, recipe, found.fingerprint, given)
     if resumes:
         folder.check(identity)
 
@@ -87,32 +98,118 @@ def read(
         preparation = real_input.preparation_for(sample, bool(tokenizer.reserved_ids))
     rewrite = make = None
     if preparation.enabled and not is_format_1:
-        rewrite = functools.partial(real_input.as_seen, preparation=preparation)
+        rewrite = real_input.rewriter(preparation, sample, found.usable)
     if recipe.made_pairs and tokenizer.reserved_ids:
         make = PairMaker(sample, recipe.made_pairs, found.usable, seed)
-    corpus = EncodedCorpus(
-        counted(pairs, "Tokenising", found.usable),
+    encoded = EncodedCorpus(
+        (),
         tokenizer,
         Buckets(recipe.batch_tokens, recipe.max_seq_len, fixed_shapes=request.options.xla),
-        expected_pairs=found.usable,
+        expected_pairs=mixture.pairs_in_an_epoch(corpora),
         seed=seed,
         held_out_sources=held_out,
         rewrite=rewrite,
         make=make,
     )
-    corpus.read += sum(pairs.dropped.values())
-    corpus.dropped.update(pairs.dropped)
+    try:
+        _report(corpora, [encoded.add(x.stream("Tokenising"), x.times) for x in corpora])
+        validation = [_usable(x, tokenizer, recipe.max_seq_len) for x in validation]
+    except BaseException:
+        encoded.close()
+        raise
+    if request.start and not is_format_1 and request.flags.keys().isdisjoint(presets.BUDGET):
+        steps = fine_tuning.steps(encoded.steps_per_epoch / max(x.times for x in corpora))
+        recipe = dataclasses.replace(recipe, steps=steps, epochs=None)
+        limit = f", or {recipe.minutes:g} minutes if that is sooner" if recipe.minutes else ""
+        say(f"Fine-tuning for {steps:,} steps{limit}.")
     left_open = dataclasses.asdict(recipe).keys() - request.flags.keys() - set(presets.BUDGET)
     chosen = {name: getattr(recipe, name) for name in sorted(left_open)}
-    return Material(recipe, preparation, corpus, validation or found.held_out, identity, chosen)
+    return Material(recipe, preparation, encoded, validation, identity, chosen)
 
 
-def _recipe(request: Request, found: Survey, stored: dict[str, Any] | None, cores: float) -> Recipe:
+def _first_pass(request: Request) -> tuple[list[Corpus], list[ValidationSet]]:
+    """Inspect the corpora, say what was found, and settle the validation sets."""
+    options, count = request.options, len(request.corpora)
+    given = [
+        ValidationSet(x.name, first_validation_pairs(x)) if x else None for x in request.validation
+    ]
+    known = {pair for x in given if x for pair in x.pairs}
+
+    def first_pass(place: int) -> Corpus:
+        hold_out = (place < len(given) and given[place] is None) or place == newest
+        return mixture.first_pass(
+            request.corpora[place],
+            known,
+            options.seed,
+            hold_out=hold_out,
+            cleans=options.clean,
+            among=count,
+        )
+
+    newest = None
+    corpora = [first_pass(place) for place in range(count)]
+    if request.start and len(given) < count and all(given):
+        # Judged on the old pairs alone, no step would beat the model that the run starts from.
+        newest = min(range(count), key=lambda place: corpora[place].found.usable)
+        corpora[newest] = first_pass(newest)
+    held_out = [ValidationSet(x.pairs.name, x.found.held_out, True) for x in corpora]
+    validation = [x for x in (*held_out, *given) if x and x.pairs]
+    if not validation:
+        names = ", ".join(pairs.name for pairs in request.corpora)
+        raise InputError(f"{names}: too few different pairs to hold some out for validation.")
+    for corpus in corpora:
+        say(f"Training on {corpus.pairs}.")
+        for line in findings(corpus.pairs, corpus.inspection, options.clean):
+            say(line)
+    if request.shares:
+        mixture.weigh(corpora, request.shares)
+    return corpora, validation
+
+
+def _report(corpora: Sequence[Corpus], tallies: Sequence[Tally]) -> None:
+    """Say what became of each corpus, and refuse one of which nothing is left."""
+    several, epoch = len(corpora) > 1, sum(tally.in_an_epoch for tally in tallies)
+    for corpus, tally in zip(corpora, tallies, strict=True):
+        for dropped in (corpus.pairs.dropped, corpus.inspection.dropped() if corpus.cleans else {}):
+            tally.read += sum(dropped.values())
+            tally.dropped.update(dropped)
+        line = f"{corpus.pairs.name}: " * several + f"{corpus_report(tally)}."
+        if not tally.kept:
+            raise InputError(f"Nothing to train on: {line}")
+        if several:
+            line += f" They are {tally.in_an_epoch / epoch:.1%} of an epoch"
+            if corpus.times < 1:
+                line += f", for which only {corpus.times:.1%} of them are ever used"
+            line += f", each {corpus.times:,.1f} times." if corpus.times > 1 else "."
+        say(line)
+    if made := sum(tally.made for tally in tallies):
+        say(f"Made {made:,} more from them, to teach spans, single words and typos.")
+
+
+def _usable(given: ValidationSet, tokenizer: Tokenizer, limit: int) -> ValidationSet:
+    usable = within_limit(given, tokenizer, limit)
+    too_long = len(given.pairs) - len(usable.pairs)
+    origin = "that are held out from" if given.held_out else "of"
+    ending = f"; {too_long} were too long." if too_long else "."
+    say(f"Validating on {len(usable.pairs):,} pairs {origin} {given.name}{ending}")
+    return usable
+
+
+def _recipe(
+    request: Request,
+    corpora: list[Corpus],
+    found: Survey,
+    stored: dict[str, Any] | None,
+    cores: float,
+) -> Recipe:
     """The request's, with the values that a resumed run `stored`, or else that suit the corpus."""
     if stored is not None:
         values = stored
-    elif request.start is not None:  # without the tokens, there is no point in made pairs
-        values = {} if request.start.tokenizer.reserved_ids else {"made_pairs": 0.0}
+    elif request.start is not None:
+        fewest = min(corpus.found.usable for corpus in corpora)
+        values = {"batch_tokens": fine_tuning.batch_tokens(request.recipe.batch_tokens, fewest)}
+        if not request.start.tokenizer.reserved_ids:  # then there is no point in made pairs
+            values["made_pairs"] = 0.0
     elif request.preset in tailoring.PRESETS:
         values = tailoring.tailor(request.recipe, request.flags, found, cores)
         if values:
@@ -127,17 +224,18 @@ def _recipe(request: Request, found: Survey, stored: dict[str, Any] | None, core
 
 
 def _identity(
-    request: Request, recipe: Recipe, fingerprint: str, validation: list[Pair] | None
+    request: Request, recipe: Recipe, fingerprint: str, validation: list[Pair]
 ) -> dict[str, Any]:
     values = {name: getattr(recipe, name) for name in _FIXED}
     values |= {name: getattr(request.options, name) for name in _FIXED_OPTIONS}
     values |= {x: getattr(request.classes.get(x), "__name__", None) for x in presets.CLASSES}
-    weights = [] if request.start is None else request.start.model.get_weights()
+    weights = [] if request.start is None else request.start.model.weights
     return values | {
         "preset": request.preset,
+        "weights": request.shares and ",".join(f"{share:.9g}" for share in request.shares),
         "training_corpus": fingerprint,
-        "validation_corpus": _digest(text.encode() for pair in validation or () for text in pair),
-        "init": _digest(weight.tobytes() for weight in weights),
+        "validation_corpus": _digest(text.encode() for pair in validation for text in pair),
+        "init": _digest(weight.numpy().tobytes() for weight in weights),
     }
 
 

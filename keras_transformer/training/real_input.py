@@ -2,10 +2,12 @@
 
 import collections
 import dataclasses
+import itertools
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 
-from keras_transformer.text import patterns, spelling
+from keras_transformer.text import spelling
 from keras_transformer.text.cleaning import Pair, normalize
 from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.reserved import FAMILIES, seat_marks
@@ -14,11 +16,12 @@ from keras_transformer.text.strings import PYTHON
 
 _ENOUGH_NUMBERS = 1000  # the pairs with numbers that it takes to learn to copy short ones
 _NEVER = 99  # digits
+MAX_PAIRS_WITH_TOKENS = 100_000  # of a corpus's own, whose spans become reserved tokens
 
 
 def preparation_for(sample: Sequence[Pair], reserved_tokens: bool) -> Preparation:
     """The rules that suit a corpus, judged by a `sample` of it."""
-    sources = [normalize(PYTHON, source) for source, _ in sample]
+    sources = [_normalized(source) for source, _ in sample]
     capital, lower = (sum(f(text[:1]) for text in sources) for f in (str.isupper, str.islower))
     # A corpus may be about the very things that the rules would leave alone.
     spelled_out = sum(a != b and not any(map(str.isalpha, a)) for a, b in sample)
@@ -37,7 +40,7 @@ def with_words_of(sample: Sequence[Pair], preparation: Preparation) -> Preparati
     """For fine-tuning: the words of the new corpus are no typos either."""
     if not preparation.from_corpus:
         return preparation
-    words = spelling.words_of_corpus(normalize(PYTHON, source) for source, _ in sample)
+    words = spelling.words_of_corpus(_normalized(source) for source, _ in sample)
     return dataclasses.replace(
         preparation, words=tuple(dict.fromkeys([*preparation.words, *words]))
     )
@@ -51,13 +54,35 @@ def _number_digits(sample: Sequence[Pair], reserved_tokens: bool) -> int:
     return 3 if reserved_tokens and len(numbered) < _ENOUGH_NUMBERS else 5
 
 
-def as_seen(pair: Pair, preparation: Preparation) -> Pair:
+def _normalized(text: str, nfc: bool = True) -> str:
+    # No odd space and nothing invisible is printable, and this test is quick.
+    plain = text.isprintable() and "  " not in text
+    if plain and (not nfc or unicodedata.is_normalized("NFC", text)):
+        return text
+    return normalize(PYTHON, text, nfc)
+
+
+def rewriter(
+    preparation: Preparation, sample: Sequence[Pair], corpus_pairs: int
+) -> Callable[[Pair], Pair]:
+    """`as_seen` for the pairs of a corpus, in their order.
+
+    Finding spans is slow, so in a large corpus only every so many pairs are searched.
+    """
+    stride = 1
+    if corpus_pairs > MAX_PAIRS_WITH_TOKENS:
+        some = [source for source, _ in sample[:: 1 + len(sample) // 2000]]
+        share = PYTHON.has(some, preparation.span_pattern).mean()
+        # To search a pair takes about a tenth of the time that it takes to rewrite one.
+        stride = 1 + int(corpus_pairs * (share + 0.1) / 1.1 / MAX_PAIRS_WITH_TOKENS)
+    places = itertools.count()
+    return lambda pair: as_seen(pair, preparation, spans=next(places) % stride == 0)
+
+
+def as_seen(pair: Pair, preparation: Preparation, spans: bool = True) -> Pair:
     """`pair` with its source normalised, and with tokens for spans that both sides agree on."""
-    source, target = pair
-    odd = f"{patterns.ODD_SPACE}|{patterns.INVISIBLE}|  "
-    if PYTHON.has(source, odd) or (preparation.nfc and PYTHON.nfc(source) != source):
-        source = normalize(PYTHON, source, preparation.nfc).strip()
-    if not (preparation.reserved_tokens and PYTHON.has(source, preparation.span_pattern)):
+    source, target = _normalized(pair[0], preparation.nfc).strip(), pair[1]
+    if not (spans and preparation.reserved_tokens and PYTHON.has(source, preparation.span_pattern)):
         return source, target
     ours, theirs = (PYTHON.split(text, preparation.span_pattern) for text in (source, target))
     if sorted(ours[1::2]) != sorted(theirs[1::2]):

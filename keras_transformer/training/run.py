@@ -4,40 +4,43 @@ import contextlib
 import dataclasses
 import errno
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import keras
 import numpy as np
+import tensorflow as tf
 
-from keras_transformer.corpora.pairs import Pairs, as_pairs
-from keras_transformer.corpora.report import corpus_report
 from keras_transformer.errors import InputError, TrainingError, import_extra
 from keras_transformer.files import PathLike
 from keras_transformer.layers.copying import copy_model
+from keras_transformer.layers.quantized import quantized_parts
 from keras_transformer.model import Transformer
 from keras_transformer.text.batching import Batch
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.encoded_corpus import EncodedCorpus
-from keras_transformer.training import models, presets, reading
-from keras_transformer.training.budget import Budget
+from keras_transformer.training import adapters, memory, mixture, models, presets, reading
+from keras_transformer.training.budget import Budget, RunState
 from keras_transformer.training.callbacks import Steering
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
-from keras_transformer.training.presets import Recipe, RunOptions
+from keras_transformer.training.presets import RunOptions
 from keras_transformer.training.reporting import Reporter, say
 from keras_transformer.training.run_folder import RunFolder
 from keras_transformer.training.validation import Validator
-from keras_transformer.training.validation_pairs import within_limit
 from keras_transformer.translator import Translator
+
+Corpora: TypeAlias = (
+    Iterable[Pair] | Sequence[Iterable[Pair] | None] | Mapping[str, Iterable[Pair] | None]
+)
 
 
 def train(
-    pairs: Iterable[Pair],
+    pairs: Corpora,
     output: PathLike,
     *,
-    valid_pairs: Iterable[Pair] | None = None,
+    valid_pairs: Corpora | None = None,
+    weights: Sequence[float] | None = None,
     preset: str = "tiny",
     init: PathLike | None = None,
     strategy: Any = None,
@@ -47,12 +50,15 @@ def train(
 
     Args:
         pairs: `(source, target)` sentences, such as `read_pairs` and `read_parallel` stream.
+            Several corpora come as a list, or as a dict by name.
         output: The model folder to write.
-        valid_pairs: Pairs to validate on. By default some of `pairs` are held out.
+        valid_pairs: Pairs to validate on. By default some of each corpus are held out. Several
+            sets come as a list or a dict, in which None holds out from the corpus at that place.
+        weights: The share of each corpus in what is trained on. By default each pair counts once.
         preset: A key of `PRESETS`.
         init: A model folder to fine-tune.
         strategy: A `tf.distribute` strategy. By default it follows `TF_CONFIG` and the GPUs.
-        **options: Any flag of the command, as in `minutes=5, d_model=256`; and `attention_cls`,
+        **options: Any flag of the command, as in `minutes=5, lora_rank=8`; and `attention_cls`,
             `feed_forward_cls`, `encoder_layer_cls` or `decoder_layer_cls`.
 
     Returns:
@@ -70,19 +76,30 @@ def train(
     if classes:  # one that ignored `rotary` would leave the model with no positions at all
         given.setdefault("rotary", False)
     start = None if init is None else Translator.load(init)
+    if start is not None and quantized_parts(start.model):
+        raise InputError(f"{init} is quantised, and cannot learn. Give --init the original model.")
     recipe = presets.choose_recipe(
         preset, given, models.settings_of(start.model) if start else None
     )
     if run_options.xla and (devices.replicas > 1 or recipe.accumulation_steps > 1):
         raise InputError("--xla needs one device and --accumulation-steps 1.")
 
-    request = reading.Request(preset, given, recipe, run_options, classes, start)
+    corpora = mixture.as_corpora(pairs, "the given pairs")
+    validation: list[Any] = [None] * len(corpora)
+    if valid_pairs is not None:
+        validation = mixture.as_corpora(valid_pairs, "valid_pairs")
+    if None in corpora + validation[len(corpora) :]:
+        raise InputError("None may stand only in `valid_pairs`, at the place of a corpus.")
+    shares = mixture.checked_weights(weights, len(corpora))
+    request = reading.Request(
+        preset, given, recipe, run_options, classes, start, corpora, shares, validation
+    )
     run = _Run(RunFolder(Path(output)), request, devices)
-    training = as_pairs(pairs, "the given pairs")
-    validation = None if valid_pairs is None else as_pairs(valid_pairs, "valid_pairs")
     try:
         with run.folder.locked() if devices.is_chief else contextlib.nullcontext():
-            run.carry_out(training, validation)
+            run.carry_out()
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        raise TrainingError(f"Training ran out of memory. {memory.ADVICE}") from error
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
@@ -102,40 +119,67 @@ class _Run:
     request: reading.Request
     devices: Devices
 
-    def carry_out(self, pairs: Pairs, valid_pairs: Pairs | None) -> None:
-        material = reading.read(self.request, pairs, valid_pairs, self.folder, self.devices.cores())
-        recipe, preparation, corpus, validation, identity, chosen = material
+    def carry_out(self) -> None:
+        folder, material = (
+            self.folder,
+            reading.read(self.request, self.folder, self.devices.cores()),
+        )
+        recipe, preparation, corpus, _, identity, chosen = material
         with contextlib.closing(corpus):
-            if not corpus.kept:
-                raise InputError(f"Nothing to train on: {corpus_report(corpus)}.")
-            say(f"{corpus_report(corpus)}.")
-            if corpus.made:
-                say(f"Made {corpus.made:,} more from them, to teach spans, single words and typos.")
-            usable = within_limit(validation, corpus.tokenizer, recipe.max_seq_len)
-            too_long = len(validation) - len(usable)
-            origin = "that are held out" if valid_pairs is None else f"of {valid_pairs}"
-            ending = f"; {too_long} were too long." if too_long else "."
-            say(f"Validating on {len(usable):,} pairs {origin}{ending}")
-            model = self._model(recipe, corpus)
-            if self.devices.is_chief and not self.folder.started:
-                self.folder.begin(identity, chosen, corpus.tokenizer, preparation)
-            self._fit(model, material._replace(validation=usable))
+            self._check_memory(material)
+            parts = self.devices.parts(recipe.batch_tokens // recipe.accumulation_steps)
+            checkpoints = Checkpoints(folder.training, keep=recipe.average_last)
+            model, state = self._model(
+                material, folder.parts() if folder.started else parts, checkpoints
+            )
+            if self.devices.is_chief and not folder.started:
+                folder.begin(identity, chosen, corpus.tokenizer, preparation, parts)
+            elif self.devices.is_chief and not folder.has_checkpoint:
+                folder.begin_again(recipe.batch_tokens)
+                say(
+                    f"There is no checkpoint in {folder.training}, so training starts from step 0. "
+                    f"The model in {folder.path} stays until a better one replaces it."
+                )
+            self._fit(model, material, self._steering(model, material, state, checkpoints))
 
-    def _model(self, recipe: Recipe, corpus: EncodedCorpus) -> Transformer:
-        keras.utils.set_random_seed(self.request.options.seed)
-        precision = self.request.options.precision
+    def _check_memory(self, material: reading.Material) -> None:
+        if not tf.config.list_logical_devices("GPU"):  # which says so itself, in time
+            start, corpus = self.request.start, material.corpus
+            shape: dict[str, Any] = models.shape_of(start.model) if start else {}
+            recipe = dataclasses.replace(material.recipe, **shape)
+            workers = self.devices.replicas if self.devices.several_workers else 1
+            for_weights, for_a_batch = memory.bytes_needed(
+                recipe, corpus.tokenizer.vocab_size, corpus.fullest_batches()
+            )
+            memory.check(for_weights, for_a_batch // workers)
+
+    def _model(
+        self, material: reading.Material, parts: int, checkpoints: Checkpoints
+    ) -> tuple[Transformer, RunState]:
+        """The compiled model, as the latest checkpoint has it."""
+        recipe, corpus, options = material.recipe, material.corpus, self.request.options
+        keras.utils.set_random_seed(options.seed)
         with self.devices.strategy.scope():
-            if self.request.start is None:
-                model = models.new_model(recipe, corpus.tokenizer, precision, self.request.classes)
-                if recipe.aligned_start and recipe.tie_embeddings == "all":
-                    models.start_from_alignments(model, corpus)
+            if (start := self.request.start) is None:
+                model = models.new_model(
+                    recipe, corpus.tokenizer, options.precision, self.request.classes
+                )
             else:
-                model = models.model_to_fine_tune(self.request.start.model, recipe, precision)
-            models.compile_model(model, recipe, self.request.options)
-        return model
+                model = models.model_to_fine_tune(start.model, recipe, options.precision)
+            if recipe.lora_rank:
+                adapters.add_adapters(model, recipe.lora_rank)
+            models.compile_model(model, recipe, options, parts)
+        aligns = start is None and recipe.aligned_start and recipe.tie_embeddings == "all"
+        first_embeddings = model.decoder.embedding.embeddings.numpy() if aligns else None
+        state = checkpoints.restore(model)
+        if aligns and state.step:
+            models.resume_from_alignments(model, first_embeddings, corpus, state.step)
+        elif aligns:
+            models.start_from_alignments(model, corpus)
+        return model, state
 
-    def _fit(self, model: Transformer, material: reading.Material) -> None:
-        steering, corpus = self._steering(model, material), material.corpus
+    def _fit(self, model: Transformer, material: reading.Material, steering: Steering) -> None:
+        corpus = material.corpus
         state, first_step, pad_id = steering.state, steering.state.step, corpus.tokenizer.pad_id
         over = steering.budget.progress(state) == 1 or steering.out_of_patience
         if over and state.finished:
@@ -143,8 +187,11 @@ class _Run:
         state.finished = False
         say(
             f"{model.count_params():,} parameters, {corpus.tokenizer.vocab_size:,} pieces, "
-            f"{corpus.steps_per_epoch:,} steps in an epoch, devices: {self.devices.replicas}."
+            f"{corpus.steps_per_epoch:,} steps in an epoch, devices: {self.devices.describe()}."
         )
+        if material.recipe.lora_rank:
+            trained = sum(int(np.prod(weight.shape)) for weight in model.trainable_weights)
+            say(f"Only the adapters are trained: {trained:,} of those parameters.")
         if first_step:
             say(f"Resuming from step {first_step}.")
         elif self.request.start is not None:
@@ -165,14 +212,15 @@ class _Run:
             if steering.reporter is not None:
                 steering.reporter.close()
 
-    def _steering(self, model: Transformer, material: reading.Material) -> Steering:
-        folder, options, (recipe, preparation, corpus, validation, *_) = (
-            self.folder,
-            self.request.options,
-            material,
-        )
-        checkpoints = Checkpoints(folder.training, keep=recipe.average_last)
-        state = checkpoints.restore(model)
+    def _steering(
+        self,
+        model: Transformer,
+        material: reading.Material,
+        state: RunState,
+        checkpoints: Checkpoints,
+    ) -> Steering:
+        folder, options, start = self.folder, self.request.options, self.request.start
+        recipe, preparation, corpus, validation, *_ = material
         # Equal greatest and least values mean that all workers agree.
         marks = [state.step, corpus.kept, corpus.steps_per_epoch]
         highest = self.devices.highest(*marks, *(-mark for mark in marks))
@@ -183,10 +231,12 @@ class _Run:
             )
         validator = reporter = None
         if self.devices.is_chief:
-            metadata = {} if self.request.start is None else self.request.start.metadata
-            copy = Translator(
-                copy_model(model, dtype="float32"), corpus.tokenizer, metadata, preparation
-            )
+            if start is None:
+                plain, metadata = copy_model(model, dtype="float32"), {}
+            else:  # without adapters, and with nothing frozen for their sake
+                plain = models.model_to_fine_tune(start.model, recipe, "float32")
+                metadata = start.metadata
+            copy = Translator(plain, corpus.tokenizer, metadata, preparation)
             validator = Validator(copy, validation, folder.path, options.keep_best)
             reporter = Reporter(folder.training, state, corpus.steps_per_epoch, options.tensorboard)
         budget = Budget(recipe, corpus.steps_per_epoch)

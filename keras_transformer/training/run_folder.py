@@ -17,6 +17,14 @@ from keras_transformer.training.presets import flag
 
 FORMAT_VERSION = 2  # format 1 has no recipe, and prepares no text
 _LOCK = "keras-transformer.lock"
+# What a run had that does not record these.
+_UNRECORDED = {
+    "rotary": False,
+    "made_pairs": 0.0,
+    "lora_rank": None,
+    "clean": False,
+    "weights": None,
+}
 _DIGESTS = {
     "training_corpus": "the training corpus",
     "validation_corpus": "the validation corpus",
@@ -34,9 +42,17 @@ class RunFolder:
     @property
     def started(self) -> bool:
         """Whether a run has got far enough here to be resumed."""
-        return any(self.training.glob("checkpoint-*.npz")) or (
-            self._record.exists() and (self.path / "model.keras").exists()
-        )
+        return self.has_checkpoint or (self._record.exists() and self.has_model)
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Whether there is a step to go on from."""
+        return any(self.training.glob(f"checkpoint-{'[0-9]' * 10}.npz"))
+
+    @property
+    def has_model(self) -> bool:
+        """Whether a validation has kept a model."""
+        return (self.path / "model.keras").exists()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -83,24 +99,40 @@ class RunFolder:
         chosen: dict[str, Any],
         tokenizer: Tokenizer,
         preparation: Preparation,
+        parts: int,
     ) -> None:
         """Record what makes this run the run it is, and what no flag gave of its recipe."""
         tokenizer.save(self.training)
         preparation.save(self.training)
-        with replacing_file(self._record) as path:
-            record = {
-                "keras_transformer_run": FORMAT_VERSION,
-                "identity": identity,
-                "chosen": chosen,
-            }
-            path.write_text(json.dumps(record, indent=2) + "\n")
+        record = {"identity": identity, "chosen": chosen, "parts": parts}
+        self._write_record({"keras_transformer_run": FORMAT_VERSION, **record})
+
+    def begin_again(self, batch_tokens: int) -> None:
+        """Record the batch size of a run that starts from step 0 once more."""
+        record = self._read_record()
+        record["identity"]["batch_tokens"] = batch_tokens
+        self._write_record(record)
+
+    def parts(self) -> int:
+        """How many parts of a batch the run computes side by side. Its dropout depends on that."""
+        return self._read_record().get("parts", 2)
 
     def chosen(self) -> dict[str, Any] | None:
         """What `begin` was given, or None for a run of format 1."""
         return self._read_record().get("chosen")
 
+    def _write_record(self, record: dict[str, Any]) -> None:
+        with replacing_file(self._record) as path:
+            path.write_text(json.dumps(record, indent=2) + "\n")
+
     def _read_record(self) -> dict[str, Any]:
-        record = json.loads(self._record.read_bytes())
+        try:
+            record = json.loads(self._record.read_bytes())
+        except ValueError as error:
+            raise InputError(
+                f"Cannot resume: {self._record} is damaged ({error}). Choose another --output, "
+                "with --init to start from this model."
+            ) from error
         if record["keras_transformer_run"] > FORMAT_VERSION:
             raise InputError(
                 f"A later release started the run in {self.path}. Upgrade to resume it."
@@ -109,7 +141,9 @@ class RunFolder:
 
     def check(self, identity: dict[str, Any]) -> None:
         """Refuse to resume with anything changed that `begin` recorded."""
-        recorded = {"rotary": False, "made_pairs": 0.0} | self._read_record()["identity"]
+        recorded = _UNRECORDED | self._read_record()["identity"]
+        if not self.has_checkpoint:  # it may have run out of memory at its first step
+            del recorded["batch_tokens"]
         changes = [
             f"{_DIGESTS[name]} has changed"
             if name in _DIGESTS

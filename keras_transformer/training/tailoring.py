@@ -73,11 +73,17 @@ def _tokens_seen(recipe: Recipe, corpus: float, cores: float) -> float:
     return min(count * tokens for count, tokens in limits if count)
 
 
-def first_release(preset: str, fine_tunes: bool) -> dict[str, Any]:
-    """The values that a run of format 1, which stored none, had where no flag gave one."""
+def first_release(preset: str, start_width: int | None) -> dict[str, Any]:
+    """The values that a run of format 1, which stored none, had where no flag gave one.
+
+    `start_width` is that of the model that it fine-tunes, if it does.
+    """
     values: dict[str, Any] = {"rotary": False, "made_pairs": 0.0, "aligned_start": False}
     if preset in PRESETS:
         values["batch_tokens"] = 3072
-    if preset in PRESETS and not fine_tunes:
+    if start_width is not None:
+        values |= {"optimizer": "adam", "learning_rate": 0.04 / start_width, "warmup_steps": 100}
+        values |= {"schedule": "linear", "weight_decay": 0.0, "clip_norm": 1.0}
+    elif preset in PRESETS:
         values["dropout_rate"] = 0.15 if preset == "tiny" else 0.2
     return values

@@ -2,74 +2,131 @@
 
 import json
 import math
+import re
 import statistics
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from keras_transformer.text.cleaning import Pair
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.reporting import say
+from keras_transformer.training.validation_pairs import ValidationSet
 from keras_transformer.translator import Translator
 from keras_transformer.translator import folder as model_folder
 from keras_transformer.translator.evaluation import bleu_tokenizer, evaluate, reference_lengths
 
 _SAMPLES = 3
+_ENOUGH_FOR_BLEU = 100  # pairs, in one of several sets
+
+Scores = dict[str, float]
 
 
 class Validator:
-    """Scores weights in `translator`, a float32 copy, and saves the best in `folder`."""
+    """Scores weights in `translator`, a float32 copy, and saves the best in `folder`.
+
+    The best has the highest mean over the validation sets, each of which counts the same.
+    """
 
     def __init__(
-        self, translator: Translator, pairs: list[Pair], folder: Path, keep_best: str
+        self, translator: Translator, sets: Sequence[ValidationSet], folder: Path, keep_best: str
     ) -> None:
-        self.translator, self.pairs, self.folder, self.keep_best = (
-            translator,
-            pairs,
-            folder,
-            keep_best,
-        )
-        # BLEU needs runs of four words. With shorter targets it would favour a model that babbles.
-        targets = [target for _, target in pairs]
-        short = statistics.median(reference_lengths(targets, bleu_tokenizer(targets))) < 4
-        self.measure = "chrf" if short else "bleu"
+        self.translator, self.sets, self.folder = translator, sets, folder
+        self.keep_best = keep_best
+        self.measures = [_measure(x, several=len(sets) > 1) for x in sets]
 
-    def validate(self, weights: list[np.ndarray], state: RunState, title: str) -> dict[str, float]:
+    def validate(self, weights: list[np.ndarray], state: RunState, title: str) -> Scores:
         """Score `weights` with greedy search, note the result in `state`, and return it."""
-        translator = self.translator
-        translator.model.set_weights(weights)
-        sources, targets = zip(*self.pairs, strict=True)
-        result = evaluate(translator, sources, targets, beam_size=1)
-        scores = {name: result[name] for name in ("bleu", "chrf", "accuracy", "perplexity")}
-        scores["loss"] = math.log(scores["perplexity"])
+        self.translator.model.set_weights(weights)
+        results = [
+            evaluate(self.translator, *zip(*x.pairs, strict=True), beam_size=1) for x in self.sets
+        ]
+        each = [_scores(result) for result in results]
+        mean = {name: statistics.fmean(scores[name] for scores in each) for name in each[0]}
 
-        rank = self._rank(scores)
+        rank = self._rank(each)
         improved = state.best_score is None or rank > state.best_score
         state.best_score = rank if improved else state.best_score
         state.validations_since_best = 0 if improved else state.validations_since_best + 1
         # The folder, not the state, says what is kept: it may be newer than the last checkpoint.
-        kept = self._kept_scores()
-        best = math.isfinite(scores["loss"]) and (kept is None or rank >= self._rank(kept))
+        kept = self._kept()
+        best = math.isfinite(mean["loss"]) and (
+            not kept or rank >= self._rank([entry["scores"] for entry in kept])
+        )
         if best:
-            metadata = translator.metadata | {"step": state.step, "validation": scores}
-            model_folder.write(self.folder, translator.parts()._replace(metadata=metadata))
+            before = [entry.get("before") for entry in kept] or [None] * len(each)
+            self._keep(state.step, mean, each, before if state.step else each)
 
-        say(
-            f"{title}: validation BLEU {scores['bleu']:.1f}, loss {scores['loss']:.3f}, accuracy "
-            f"{scores['accuracy']:.1%}{', the best so far' if best else ''}"
-        )
-        for source, translation in zip(sources[:_SAMPLES], result["translations"], strict=False):
-            say(f"    {source}\n    -> {translation}")
-        return {f"val_{name}": value for name, value in scores.items()}
+        ending = ", the best so far" if best else ""
+        if len(self.sets) > 1:
+            say(
+                f"{title}: mean validation BLEU {mean['bleu']:.1f}, chrF {mean['chrf']:.1f}{ending}"
+            )
+        for given, scores, result in zip(self.sets, each, results, strict=True):
+            figures = (
+                f"BLEU {scores['bleu']:.1f}, chrF {scores['chrf']:.1f}, loss {scores['loss']:.3f}, "
+                f"accuracy {scores['accuracy']:.1%}"
+            )
+            alone = len(self.sets) == 1
+            say(
+                f"{title}: validation {figures}{ending}"
+                if alone
+                else f"  {_label(given)}: {figures}"
+            )
+            samples = given.pairs[: _SAMPLES if alone else 1]
+            for (source, _), translation in zip(samples, result["translations"], strict=False):
+                say(f"    {_shown(source)}\n    -> {_shown(translation)}")
+        return {f"val_{name}": value for name, value in mean.items()}
 
-    def _rank(self, scores: dict[str, float]) -> list[float]:
-        quality = scores.get(self.measure, 0)  # a run of format 1 recorded no chrF
-        return [quality, -scores["loss"]] if self.keep_best == "bleu" else [-scores["loss"]]
+    def _rank(self, each: list[Scores]) -> list[float]:
+        # A run of format 1 recorded no chrF.
+        quality = statistics.fmean(x.get(m, 0) for x, m in zip(each, self.measures, strict=False))
+        loss = statistics.fmean(scores["loss"] for scores in each)
+        return [quality, -loss] if self.keep_best == "bleu" else [-loss]
 
-    def _kept_scores(self) -> dict[str, float] | None:
+    def _keep(self, step: int, mean: Scores, each: list[Scores], before: Sequence[Any]) -> None:
+        sets = [
+            {"name": _label(given), "pairs": len(given.pairs), "scores": scores, "before": first}
+            for given, scores, first in zip(self.sets, each, before, strict=True)
+        ]
+        metadata = self.translator.metadata | {
+            "step": step,
+            "validation": mean,
+            "validation_sets": sets,
+        }
+        model_folder.write(self.folder, self.translator.parts()._replace(metadata=metadata))
+
+    def _kept(self) -> list[dict[str, Any]]:
+        """What the folder's model scored on each set."""
         manifest = self.folder / model_folder.MANIFEST
-        return (
-            json.loads(manifest.read_bytes())["metadata"]["validation"]
-            if manifest.exists()
-            else None
-        )
+        if not manifest.exists():
+            return []
+        metadata = json.loads(manifest.read_bytes())["metadata"]
+        return metadata.get("validation_sets") or [{"scores": metadata["validation"]}]
+
+
+def _measure(given: ValidationSet, several: bool) -> str:
+    """BLEU needs runs of four words. With shorter targets it would favour a model that babbles.
+
+    On a few pairs it jumps about, which would drown what another set says.
+    """
+    targets = [target for _, target in given.pairs]
+    short = statistics.median(reference_lengths(targets, bleu_tokenizer(targets))) < 4
+    return "chrf" if short or (several and len(targets) < _ENOUGH_FOR_BLEU) else "bleu"
+
+
+def _scores(result: dict[str, Any]) -> Scores:
+    scores = {name: result[name] for name in ("bleu", "chrf", "accuracy", "perplexity")}
+    return scores | {"loss": math.log(scores["perplexity"])}
+
+
+def _label(given: ValidationSet) -> str:
+    """Its name without folders, which have no place in a model that is shipped."""
+    files = [re.split(r"[/\\]", path)[-1] for path in given.name.split(" and ")]
+    return " and ".join(files) + (" (held out)" if given.held_out else "")
+
+
+def _shown(text: str) -> str:
+    """Without control codes, which a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

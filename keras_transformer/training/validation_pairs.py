@@ -1,6 +1,7 @@
 """Choosing the pairs that a run validates on."""
 
 import itertools
+from typing import NamedTuple
 
 from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.errors import InputError
@@ -8,6 +9,14 @@ from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.tokenizer import Tokenizer
 
 MAX_VALIDATION_PAIRS = 3000
+
+
+class ValidationSet(NamedTuple):
+    """Pairs that are scored together."""
+
+    name: str  # of their files, or of the corpus that they are held out from
+    pairs: list[Pair]
+    held_out: bool = False
 
 
 def first_validation_pairs(pairs: Pairs) -> list[Pair]:
@@ -21,14 +30,16 @@ def first_validation_pairs(pairs: Pairs) -> list[Pair]:
     return first
 
 
-def within_limit(pairs: list[Pair], tokenizer: Tokenizer, limit: int) -> list[Pair]:
+def within_limit(given: ValidationSet, tokenizer: Tokenizer, limit: int) -> ValidationSet:
     """The validation pairs that the model has positions for."""
+    pairs = given.pairs
     sources = tokenizer.encode([pair[0] for pair in pairs])
     targets = tokenizer.encode([pair[1] for pair in pairs], target=True)
     lengths = map(max, map(len, sources), map(len, targets))
     kept = [pair for pair, length in zip(pairs, lengths, strict=True) if length <= limit]
     if not kept:
         raise InputError(
-            f"Every validation pair is over the limit of {limit} tokens (--max-seq-len)."
+            f"Every validation pair is over the limit of {limit} tokens (--max-seq-len), in "
+            f"{given.name}."
         )
-    return kept
+    return given._replace(pairs=kept)

@@ -1,0 +1,17 @@
+"""Cutting a corpus's texts into words quickly. RE2's Python binding is slow for each match."""
+
+import re
+
+import regex
+
+from keras_transformer.text import patterns
+
+_WORD = regex.compile(
+    "(" + re.sub(r"\\x\{(\w+)\}", lambda code: chr(int(code[1], 16)), patterns.WORD) + ")"
+)
+_ASCII_WORD = re.compile(r"([A-Za-z0-9]+(?:_+[A-Za-z0-9]+)*)")
+
+
+def split_words(text: str) -> list[str]:
+    """The parts of `text`, with each match of `patterns.WORD` at an odd place."""
+    return (_ASCII_WORD if text.isascii() else _WORD).split(text)
