@@ -301,6 +301,8 @@ def test_two_files_with_cr_alone(save):
         (zipped(**{"xl/workbook.xml": "<"}), "not a sound xlsx"),
         (as_xlsx(PAIRS)[:-99], "not a whole zip"),
         (as_tmx(PAIRS)[:-30], "not sound XML.*line 3"),
+        (as_tmx(PAIRS[:1]).encode("cp1252"), "must name the encoding"),
+        ("<tmx><body/></tmx>", "TMX with no translations"),
         ('<?xml version="1.0"?><resources/>', "<resources>"),
         ("1\n00:00:01,000 --> 00:00:02,000\nHello, you\n", "translate-file"),
         ('msgid "a"\nmsgstr ""\n', "1 untranslated"),
@@ -333,6 +335,7 @@ TBX = """<martif type="TBX" xml:lang="en"><text><body>{}</body></text></martif>"
         TBX,
         *(write(TERMS) for write in WRITERS),
         workbook(TERMS),
+        "".join(f'"{a}"\t"{b}"\n' for a, b in TERMS),
         workbook(
             [[None, "No.", "English", "German", "Note"], *([None, 1, *t, "x"] for t in TERMS)]
         ),

@@ -40,10 +40,13 @@ def rows(path: PathLike, encoding: str, format: str) -> Iterator[tuple[int, list
         ) from None
 
 
-def detect(path: PathLike, encoding: str, sample: list[str]) -> str:
-    """Name the format of a file whose first non-blank lines are `sample`."""
+def detect(path: PathLike, encoding: str, sample: list[str], has_sentences: bool) -> str:
+    """Name the format of a file whose first non-blank lines are `sample`.
+
+    Sentences may all be quotations, but terms are not.
+    """
     if 2 * sum("\t" in line for line in sample) > len(sample) or _agreement(sample, "\t") > 0.5:
-        return "quoted-tsv" if _is_quoted(path, encoding, sample) else "tsv"
+        return "quoted-tsv" if _is_quoted(path, encoding, sample, has_sentences) else "tsv"
     agreement = {name: _agreement(sample, DELIMITERS[name]) for name in ("csv", "semicolon")}
     best = max(agreement, key=lambda name: agreement[name])
     if agreement[best] <= 0.5:
@@ -59,7 +62,7 @@ def detect(path: PathLike, encoding: str, sample: list[str]) -> str:
     return best
 
 
-def _is_quoted(path: PathLike, encoding: str, sample: list[str]) -> bool:
+def _is_quoted(path: PathLike, encoding: str, sample: list[str], has_sentences: bool) -> bool:
     """Whether the quotes in tab-separated text are a spreadsheet's. Any line may show that."""
     lines = read_lines(path, encoding)
     width = max(line.count("\t") for line in sample) + 1
@@ -86,9 +89,9 @@ def _is_quoted(path: PathLike, encoding: str, sample: list[str]) -> bool:
     if broken or bare or doubled:
         return broken or not bare
     cells = [cell for line in sample for cell in line.split("\t") if cell]
-    if len(cells) <= 2 or not all(cell[0] == cell[-1] == '"' for cell in cells):
+    if (has_sentences and len(cells) <= 2) or not all(cell[0] == cell[-1] == '"' for cell in cells):
         return False
-    if has_known_names(sample[0].replace('"', "").split("\t")):
+    if not has_sentences or has_known_names(sample[0].replace('"', "").split("\t")):
         return True
     raise InputError(
         f"{path} is tab-separated, with quotes round every cell. Choose with "

@@ -18,7 +18,7 @@ from keras_transformer.text.cleaning import Pair
 AMBIGUOUS = (*delimited.DELIMITERS, "jsonl")  # the formats that a user may have to name
 
 _XML = re.compile(
-    r"\s*(?:<!--(?s:.*?)-->\s*)?<(?:\?xml|!DOCTYPE|(?:\w+:)?(?:tmx|xliff|martif|tbx)\s)"
+    r"\s*(?:<!--(?s:.*?)-->\s*)?<(?:\?xml|!DOCTYPE|(?:\w+:)?(?:tmx|xliff|martif|tbx)[\s>])"
 )
 _BY_ROOT = {
     "tmx": ("TMX", tmx.units),
@@ -72,7 +72,7 @@ def open_reader(
         name, units = _BY_ROOT[root]
         return Multilingual(path, name, functools.partial(units, path), wanted)
     sample = _sample(path, encoding)
-    format = format or _text_format(path, encoding, sample)
+    format = format or _text_format(path, encoding, sample, has_sentences=True)
     if format == "jsonl":
         return Records(path, encoding, sample[0], wanted)
     rows = functools.partial(delimited.rows, path, encoding, format)
@@ -82,11 +82,11 @@ def open_reader(
 
 
 def open_rows(path: PathLike, encoding: str) -> Callable[[], Iterator[sheets.Row]] | None:
-    """What reads all the rows of `path`, if it is a table."""
+    """What reads all the rows of a glossary, if it is a table."""
     kind = kind_of(path, encoding)
     if kind != "text":
         return sheets.Workbook(path).rows if kind == "xlsx" else None
-    format = _text_format(path, encoding, _sample(path, encoding))
+    format = _text_format(path, encoding, _sample(path, encoding), has_sentences=False)
     return None if format == "jsonl" else functools.partial(delimited.rows, path, encoding, format)
 
 
@@ -97,10 +97,14 @@ def _sample(path: PathLike, encoding: str) -> list[str]:
     return sample
 
 
-def _text_format(path: PathLike, encoding: str, sample: list[str]) -> str:
+def _text_format(path: PathLike, encoding: str, sample: list[str], has_sentences: bool) -> str:
     objects = sum(line.lstrip().startswith("{") and '":' in line for line in sample)
     if len(sample) == 1 and sample[0].count("\r") > 1:
         raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF endings.")
     if sample[0].strip() == "[" or sample[0].lstrip().startswith('[{"'):
         raise InputError(f"{path} is a JSON array. Save it as JSON Lines: one object on each line.")
-    return "jsonl" if 2 * objects > len(sample) else delimited.detect(path, encoding, sample)
+    return (
+        "jsonl"
+        if 2 * objects > len(sample)
+        else delimited.detect(path, encoding, sample, has_sentences)
+    )

@@ -4,6 +4,7 @@ A code that stands for a tag or a placeholder is written as that, since translat
 the same form. Other formatting is dropped, and other codes that stand alone become `<x/>`.
 """
 
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -27,11 +28,13 @@ class Tag(NamedTuple):
 Inline = list[str | Tag]
 
 
+@functools.lru_cache(4096)
 def is_tag(code: str) -> bool:
     """Whether `code` is nothing but tags."""
     return bool(compiled(f"(?:{patterns.TAG})+").fullmatch(code))
 
 
+@functools.lru_cache(4096)
 def is_placeholder(code: str) -> bool:
     """Whether `code` is one placeholder, such as `%s` or `{{ name }}`."""
     return bool(compiled(patterns.PLACEHOLDER).fullmatch(code)) and "\\" not in code  # not RTF
