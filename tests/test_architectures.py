@@ -91,7 +91,7 @@ def test_buckets_are_exact_nearby_and_never_fall_with_distance(half, max_distanc
 
 
 def test_all_options_hold_together_in_fit_the_cache_a_file_and_an_export(tmp_path):
-    model, (x, y) = small_model(layers=2, **EVERYTHING), random_batch()
+    model, (x, y) = small_model(**EVERYTHING), random_batch()
     assert not any("bias" in w.name.replace("biases", "") for w in model.weights)
     assert isinstance(model.decoder.final_norm, kt.RMSNorm)
     before = model.get_weights()
@@ -136,8 +136,9 @@ def test_without_a_pad_id_every_token_counts():
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.slow
 def test_int8_holds_through_saving_copying_and_decoding(tmp_path):
-    model, (x, _) = small_model(layers=2), random_batch()
+    model, (x, _) = small_model(), random_batch()
     before = np.array(model(x))
     kt.generate(model, x[0], 2, max_length=4)  # a graph that reads the float kernels
     model.quantize("int8")
@@ -181,6 +182,7 @@ def picture_encoder():
     ("make", "shape"), [(speech_encoder, (6, 3)), (picture_encoder, (4, 4, 2))]
 )
 @pytest.mark.filterwarnings("error:The model with")
+@pytest.mark.slow
 def test_any_layer_can_be_the_encoder(make, shape, tmp_path):
     (_, target), y = random_batch()
     source = np.random.default_rng(0).normal(size=(9, *shape)).astype("float32")

@@ -43,7 +43,7 @@ def make_t5(folder, **config):
         minloglevel=2,
     )
     sizes = {"vocab_size": 208, "d_model": 24, "d_kv": 8, "num_heads": 4, "d_ff": 32}
-    sizes |= {"num_layers": 2, "num_decoder_layers": 3, "decoder_start_token_id": 0}
+    sizes |= {"num_layers": 3, "num_decoder_layers": 2, "decoder_start_token_id": 0}
     sizes |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 20}
     torch.manual_seed(0)
     model = transformers.T5ForConditionalGeneration(transformers.T5Config(**sizes | config)).eval()
@@ -92,9 +92,9 @@ def test_a_t5_in_shards_gives_the_same_logits_and_text(form, cli, tmp_path):
         attention_mask=torch.tensor(source != 0),
         max_new_tokens=10,
         min_new_tokens=1,
-        suppress_tokens=[0, 2],
+        suppress_tokens=[0],
     )
-    expected = [pieces.decode([i for i in row if i < 200]).strip() for row in found.tolist()]
+    expected = [pieces.decode([i for i in row if 2 < i < 200]).strip() for row in found.tolist()]
     assert ours.translate(texts, 1, max_length=10) == expected and len(set(expected)) > 1
 
 
@@ -102,7 +102,9 @@ def test_an_imported_t5_is_like_any_other_model(gated, tmp_path):
     (_, imported), texts = gated, [*SENTENCES[:6], "", "The piñata of {name} is 犬 ~ here."]
     imported.save(tmp_path / "model")
     pairs = [(text, text.lower()) for text in SENTENCES]
-    tuned = kt.train(pairs[8:], tmp_path / "tuned", pairs[:8], init=tmp_path / "model", steps=20)
+    tuned = kt.train(
+        pairs[8:], tmp_path / "tuned", valid_pairs=pairs[:8], init=tmp_path / "model", steps=20
+    )
     sides = list(zip(*pairs[:8], strict=True))
     assert sum(tuned.score(*sides)) > sum(imported.score(*sides))
     assert tuned.tokenizer.source_prefix == PREFIX
@@ -122,7 +124,9 @@ def test_an_imported_t5_is_like_any_other_model(gated, tmp_path):
 def test_a_character_that_the_vocabulary_lacks_is_named(gated):
     tokenizer = kt.Translator.from_pretrained(gated[0]).tokenizer
     with pytest.warns(UserWarning, match="lacks 'ř', so it cannot write"):
-        tokenizer.encode(["the třee"], target=True)
+        ids = tokenizer.encode(["the třee"], target=True)
+    with pytest.warns(UserWarning, match="missing from 'the tee'"):
+        tokenizer.decode(ids)
 
 
 def test_what_cannot_be_imported_is_named(gated, refused, tmp_path):
@@ -209,7 +213,9 @@ def test_real_t5(name):
     assert_same_logits(ours.model, theirs, batch.input_ids.numpy()[:8], 1e-3)
     found = theirs.generate(**batch, num_beams=1, max_new_tokens=32)
     expected = tokenizer.batch_decode(found, skip_special_tokens=True)
-    same = sum(map(str.__eq__, ours.translate(SENTENCES, 1, max_length=32), expected))
+    same = sum(
+        map(str.__eq__, ours.translate(SENTENCES, 1, max_length=32), map(str.strip, expected))
+    )
     print(f"{name}: the same text for {same} of 100")
     assert same >= 98
 

@@ -54,7 +54,8 @@ def plan_translation(
     model: DecoderModel, tokenizer: Tokenizer, options: DecodingOptions, **settings: Any
 ) -> Search:
     """The search that a translator runs with these options. The exports run it too."""
-    special = tokenizer.bos_id, tokenizer.eos_id, [tokenizer.unk_id]
+    never = [] if tokenizer.writes_unknown else [tokenizer.unk_id]
+    special = tokenizer.bos_id, tokenizer.eos_id, never
     return plan_search(model, options, *special, reserved_ids=tokenizer.reserved_ids, **settings)
 
 

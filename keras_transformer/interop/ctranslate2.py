@@ -95,7 +95,8 @@ def _output_bias(parts: Parts) -> np.ndarray:
     """The model's bias, which here must also rule out the tokens that our search never produces."""
     tokenizer, own = parts.tokenizer, parts.model.output_projection.bias
     bias = np.zeros(tokenizer.vocab_size, "float32") if own is None else own.numpy().copy()
-    bias[[tokenizer.pad_id, tokenizer.bos_id, tokenizer.unk_id]] = -1e4
+    unknown = [] if tokenizer.writes_unknown else [tokenizer.unk_id]
+    bias[[tokenizer.pad_id, tokenizer.bos_id, *unknown]] = -1e4
     return bias
 
 

@@ -57,10 +57,12 @@ def _with_every_piece(tokenizer: Tokenizer) -> bytes:
     model = sentencepiece_model_pb2.ModelProto.FromString(tokenizer.target_model)
     known, kinds = {piece.piece for piece in model.pieces}, model.SentencePiece
     silent = getattr(tokenizer, "silent_ids", ())
+    if tokenizer.writes_unknown:
+        model.trainer_spec.unk_surface = ""  # as our own tokenizer leaves it out
     for index, piece in enumerate(tokenizer.vocabulary):
         if piece not in known:  # as either kind, it is never chosen in cutting a text
             model.pieces.add(piece=piece, type=kinds.CONTROL if index in silent else kinds.UNUSED)
-    return model.SerializeToString() if len(model.pieces) > len(known) else tokenizer.target_model
+    return model.SerializeToString() if silent else tokenizer.target_model
 
 
 def write_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:

@@ -20,7 +20,7 @@ def load_pretrained(
 ) -> Parts:
     """The model, its tokenizer, its origin and licence, and how its text is to be prepared."""
     checkpoint = Checkpoint(name_or_folder)
-    if (family := checkpoint.config.get("model_type")) not in families:
+    if (family := str(checkpoint.config.get("model_type"))) not in families:
         other = "; `import-hf` takes it" if family in _CONVERTERS else ""
         raise checkpoint.refusal([f"model_type is {family}, not {' or '.join(families)}{other}"])
     model, tokenizer, metadata = _CONVERTERS[family](checkpoint, source_prefix or "")

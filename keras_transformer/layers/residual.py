@@ -75,10 +75,10 @@ class ResidualLayer(BaseLayer):
 
         # Only what departs from the paper is handed down, so a subclass need not know the rest.
         bias = {} if use_bias else {"use_bias": False}
-        heads = {"num_kv_heads": num_kv_heads, "head_dim": head_dim}
+        heads: Config = {"num_kv_heads": num_kv_heads, "head_dim": head_dim}
         heads = {name: size for name, size in heads.items() if size is not None}
-        self._attention = functools.partial(
-            self.attention_cls, **bias, **heads, **attention_options or {}
+        self._attention: Any = functools.partial(
+            self.attention_cls, **bias, **heads, **(attention_options or {})
         )
         positions = {"rotary": True, "rotary_base": rotary_base} if rotary else {}
         self.self_attention = self._make_attention("self_attention", self.causal, **positions)

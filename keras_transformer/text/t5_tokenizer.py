@@ -1,5 +1,7 @@
 """The tokenizer of T5 models."""
 
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +19,7 @@ class T5Tokenizer(ImportedTokenizer):
     """
 
     kind = "t5"
+    writes_unknown = True  # T5 was trained to write it for a letter that it lacks, such as Ä
 
     def __init__(self, model: bytes, vocab_size: int, source_prefix: str = "") -> None:
         processor = sentencepiece.SentencePieceProcessor(model_proto=model)
@@ -24,7 +27,21 @@ class T5Tokenizer(ImportedTokenizer):
         spare = range(len(pieces), vocab_size)
         super().__init__(model, model, pieces + [f"<spare_{i}>" for i in spare], source_prefix)
         self.silent_ids.update(spare)
+        self._has_warned_of_gaps = False
         self.has_bytes = any(map(processor.is_byte, range(len(pieces))))
+
+    def decode(self, ids: Iterable[Iterable[int]]) -> list[str]:
+        rows = [list(row) for row in ids]
+        texts = super().decode(rows)
+        gaps = [text for text, row in zip(texts, rows, strict=True) if self.unk_id in row]
+        if gaps and not self._has_warned_of_gaps:
+            self._has_warned_of_gaps = True
+            warnings.warn(
+                "The model wrote a character that its vocabulary lacks, which is missing from "
+                f"{gaps[0]!r}. Other translations may have such gaps too.",
+                stacklevel=2,
+            )
+        return texts
 
     def save(self, folder: PathLike) -> None:
         (Path(folder) / "vocabulary.spm").write_bytes(self.source_model)

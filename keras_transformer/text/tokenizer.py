@@ -32,6 +32,7 @@ class Tokenizer:
     """
 
     kind = "sentencepiece"
+    writes_unknown = False  # whether a search may pick the unknown token
     source_prefix = ""  # what `encode` puts before each source. Only a pretrained model has one
 
     def __init__(self, model: bytes) -> None:
