@@ -57,6 +57,13 @@ def test_one_line_out_for_each_line_in(translate, translator):
         assert translate(text)[1] == f"{a}\n{b}\n"
 
 
+@pytest.mark.filterwarnings("default:.*one sentence a line")
+def test_a_document_is_pointed_to_translate_file(translate, cli, tmp_path):
+    (tmp_path / "film.SRT").write_text("1\n")
+    assert "use translate-file" in cli("translate", MODEL, "--input", tmp_path / "film.SRT")[2]
+    assert "translate-file" not in translate("1\n")[2]
+
+
 def test_decoding_flags(translate, translator):
     sentences = ["A dog runs.", "Two girls sing.", "Dr. Lee waves."]
     _, output, _ = translate(" ".join(sentences), "--split-sentences")

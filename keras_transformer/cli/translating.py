@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.corpora.lines import display_name, read_lines
 from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.documents.formats import SUFFIXES
 from keras_transformer.errors import InputError, TooLongError, name_lines
 from keras_transformer.text.preparation import Preparation
 
@@ -113,6 +115,9 @@ def translate(
     lines = read_lines(path, encoding)
     if path is not None:  # report a missing file before TensorFlow starts
         lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
+    if path is not None and Path(path).suffix.lower() in SUFFIXES:
+        advice = "To keep its structure, use translate-file."
+        warnings.warn(f"{path} is read as one sentence a line. {advice}", stacklevel=1)
     translator = load_translator(model, code)
     options["shortlist"] = read_shortlist(translator, shortlist, encoding)
 

@@ -71,6 +71,12 @@ def read_manifest(path: Path) -> dict[str, Any]:
         return manifest | {"metadata": dict(manifest["metadata"])}
 
 
+def read_metadata(folder: Path) -> dict[str, Any]:
+    """That of a model folder or a CTranslate2 export, without loading the model."""
+    name = MANIFEST if engine_for(folder) == "keras" else EXPORT_MANIFEST
+    return read_manifest(folder / name)["metadata"]
+
+
 def read_tokenizer(folder: Path, kind: str | None) -> Tokenizer:
     """The tokenizer in `folder`."""
     for path in sorted(folder.glob("*.spm")):

@@ -1,0 +1,98 @@
+"""One model, answering queries."""
+
+import asyncio
+import copy
+from itertools import islice
+from typing import Any, NamedTuple
+
+from keras_transformer.errors import InputError
+from keras_transformer.runtime import usable_cores
+from keras_transformer.server.batcher import Batcher
+from keras_transformer.server.layout import Layout
+from keras_transformer.server.query import MOST_ALTERNATIVES, Query
+from keras_transformer.server.word_attention import word_attention
+from keras_transformer.translator import Translator
+
+MOST_ATTENTION_CHARACTERS = 500
+_FEW = 4  # results, which a beam of the usual size holds
+
+
+class _Kind(NamedTuple):
+    """What the sentences of a batch have in common. There are few kinds, and so few graphs."""
+
+    n_best: int
+    is_html: bool
+
+
+class Service:
+    """Translates for many callers at once.
+
+    Args:
+        translator: The model.
+        language: The code of its source language, for the sentence splitter.
+        beam_size: Alternatives widen it where they must.
+        **text_options: `glossary`, `protect` and `prepare`, as in `Translator.translate`.
+    """
+
+    def __init__(
+        self, translator: Translator, language: str, beam_size: int = 4, **text_options: Any
+    ) -> None:
+        self.engine, self._beam_size = translator.engine.name, beam_size
+        self._language = language.lower().replace("_", "-").partition("-")[0]
+        # A large glossary's tables are made once. Tags get through a model only as protected spans.
+        preparation = translator.preparation.with_options(**text_options)
+        self._plain, self._for_html = copy.copy(translator), copy.copy(translator)
+        self._plain.preparation = preparation
+        self._for_html.preparation = preparation.with_options(prepare=True)
+        self._batcher = Batcher(self._translate, lanes=max(1, min(usable_cores() // 2, 4)))
+        self._drawer = Batcher(self._attend, lanes=1)
+
+    def warm_up(self) -> None:
+        """Trace the usual search now, so that the first caller need not wait for that."""
+        self._translate(["Hello"], _Kind(1, False))
+
+    async def translate(self, query: Query) -> list[list[str]]:
+        """For each text its translation, and then up to `query.alternatives` different ones."""
+        is_html, wanted = query.format == "html", query.alternatives + 1
+        layouts = await asyncio.to_thread(self._lay_out, query)
+        n_best = next(n for n in (1, _FEW, MOST_ALTERNATIVES + 1) if n >= wanted)
+        sentences = [sentence for layout in layouts for sentence in layout.sentences]
+        found = iter(await self._batcher.run(sentences, _Kind(n_best, is_html)))
+        results = []
+        for layout in layouts:
+            rows = list(islice(found, len(layout.sentences)))
+            # The alternative of rank k has each sentence's of that rank, or else its best.
+            texts = (layout.join(x[k] if k < len(x) else x[0] for x in rows) for k in range(n_best))
+            results.append(list(dict.fromkeys(texts))[:wanted])
+        return results
+
+    async def attention(self, query: Query) -> dict[str, Any]:
+        """The attention between the words of the query's first sentence and its translation's."""
+        if self.engine != "keras":
+            raise InputError("A CTranslate2 export does not show its attention")
+        [layout, *_] = await asyncio.to_thread(self._lay_out, query)
+        first = "".join(layout.sentences[:1])
+        if query.format != "text" or not 0 < len(first) <= MOST_ATTENTION_CHARACTERS:
+            raise InputError(
+                f"Attention is shown for a plain sentence of up to {MOST_ATTENTION_CHARACTERS} "
+                "characters"
+            )
+        [result] = await self._drawer.run([first], object())  # a batch would gain nothing
+        return result
+
+    def _lay_out(self, query: Query) -> list[Layout]:
+        rules = (self._for_html if query.format == "html" else self._plain).preparation
+        return [Layout(text, query.format, rules, self._language) for text in query.texts]
+
+    def _translate(self, sentences: list[str], kind: _Kind) -> list[list[str]]:
+        translator = self._for_html if kind.is_html else self._plain
+        options: dict[str, Any] = {"too_long": "split", "language": self._language}
+        options["beam_size"] = max(self._beam_size, kind.n_best)
+        if kind.n_best == 1:
+            return [[text] for text in translator.translate(sentences, **options)]
+        found = translator.translate_n_best(sentences, kind.n_best, **options)
+        return [[text for text, _ in hypotheses] for hypotheses in found]
+
+    def _attend(self, sentences: list[str], _: object) -> list[dict[str, Any]]:
+        maps = (self._plain.attention(text, beam_size=self._beam_size) for text in sentences)
+        return [word_attention(x) for x in maps]

@@ -1,0 +1,461 @@
+"""`serve`: the API on loopback, its limits, HTML, batches, the process and the page."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import html
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+import requests
+from aiohttp import web
+from helpers import COMMAND, FIXTURES, MODEL, PHRASES
+from hypothesis import given
+from hypothesis import strategies as st
+from libretranslatepy import LibreTranslateAPI
+from lxml.html import fragment_fromstring
+
+import keras_transformer as kt
+from keras_transformer.server import running
+from keras_transformer.server.app import Api
+from keras_transformer.server.batcher import BATCH_SENTENCES, Batcher
+from keras_transformer.server.languages import Direction, Languages
+from keras_transformer.server.markup import paragraphs
+from keras_transformer.server.query import Limits
+from keras_transformer.server.service import Service
+from keras_transformer.translator.engine import Engine
+
+WAIT = 300  # seconds. Only a failing test waits that long
+
+
+class Echo(Engine):
+    """Gives each source back, and as a second result its first half. `gate` can hold it up."""
+
+    name, max_seq_len = "echo", 200
+
+    def __init__(self):
+        self.gate, self.entered = threading.Event(), threading.Event()
+        self.gate.set()
+
+    def search(self, sequences, rows, options, with_scores):
+        self.entered.set()
+        assert self.gate.wait(WAIT)
+        sources = map(sequences["source"].row, range(len(rows)))
+        return [[(x, 0.0), (x[: len(x) // 2], -1.0)][: options.n_best] for x in sources]
+
+    def teacher_forced(self, sources, targets):
+        raise NotImplementedError
+
+
+def echo():
+    """With the rules for spans of a real model, but none that changes words."""
+    preparation = kt.Preparation(case=False, reserved_tokens=True)
+    return kt.Translator(Echo(), kt.Tokenizer.load(FIXTURES / "v2" / "run"), {}, preparation)
+
+
+@contextlib.contextmanager
+def serving(services, **limits):
+    loop = asyncio.new_event_loop()
+    api = Api({Direction(*pair): x for pair, x in services.items()}, Limits(**limits))
+    runner, listener = web.AppRunner(api.app), running.bind("127.0.0.1", 0)
+    loop.run_until_complete(runner.setup())
+    loop.run_until_complete(web.SockSite(runner, listener).start())
+    (thread := threading.Thread(target=loop.run_forever)).start()
+    try:
+        yield running.url_of(listener)
+    finally:
+        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result(WAIT)
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+
+
+@pytest.fixture(scope="module")
+def url(translator):
+    """English to Chinese by a real model, and to "German" by one that changes nothing."""
+    services = {
+        ("en", "zh"): Service(translator, "en"),
+        ("en", "de"): Service(echo(), "en", glossary={"cat": "Katze & <Co>"}),
+    }
+    with serving(services) as address:
+        yield address
+
+
+def post(url, q, target="de", route="translate", **fields):
+    body = {"q": q, "source": "en", "target": target} | fields
+    return requests.post(f"{url}/{route}", json=body, timeout=WAIT)
+
+
+def test_libretranslates_client_works_unchanged(url, translator):
+    client = LibreTranslateAPI(url, api_key="unused")
+    assert [client.translate(PHRASES[0], "en", "zh")] == translator.translate(PHRASES[:1])
+    assert client.languages() == [
+        {"code": "en", "name": "English", "targets": ["zh", "de"]},
+        {"code": "zh", "name": "Chinese", "targets": []},
+        {"code": "de", "name": "German", "targets": []},
+    ]
+
+
+def test_each_kind_of_body_gives_the_same(url):
+    fields = {"q": "Grüße & 1+1=2%", "source": "en", "target": "de", "alternatives": "0"}
+    bodies = [
+        {"json": fields},
+        {"data": fields},
+        {"params": fields},
+        {"files": {name: (None, value) for name, value in fields.items()}},
+        {"data": json.dumps(fields).encode("utf-8-sig")},
+        {
+            "data": json.dumps(fields),
+            "headers": {"Content-Type": "application/x-www-form-urlencoded"},
+        },
+    ]
+    for body in bodies:
+        assert requests.post(f"{url}/translate", **body).json() == {"translatedText": fields["q"]}
+    answer = requests.post(f"{url}/translate", data=fields | {"q": ["One", "Two"]})
+    assert answer.json() == {"translatedText": ["One", "Two"]}
+
+
+def test_lists_paragraphs_and_alternatives(url, translator):
+    sentences = ["Tom will sing at home on Friday.", "We bought six tickets for ten euros."]
+    a, b = translator.translate(sentences)
+    answer = post(url, ["{} {}\r\n\r\n  {}\n".format(*sentences, sentences[0]), ""], "zh").json()
+    assert answer["translatedText"][0].replace("。 ", "。") == f"{a}{b}\r\n\r\n  {a}\n"
+    assert answer["translatedText"][1] == ""
+
+    [found] = translator.translate_n_best(sentences[:1], 4)
+    best, *others = dict.fromkeys(text for text, _ in found)
+    expected = {"translatedText": best, "alternatives": others[:2]}
+    assert post(url, sentences[0], "zh", alternatives=2).json() == expected
+    answer = post(url, ["xxxx", "7"], source="auto", alternatives=1).json()
+    assert [len(x) for x in answer["alternatives"]] == [1, 0]
+    assert answer["detectedLanguage"] == [{"confidence": 0, "language": "en"}] * 2
+
+
+def test_a_sentence_over_the_models_limit_comes_back_whole(url):
+    with pytest.warns(UserWarning, match="in pieces"):
+        assert post(url, "in " * 999).json() == {"translatedText": "in " * 999}
+
+
+def test_concurrent_callers_each_get_their_own(url):
+    with concurrent.futures.ThreadPoolExecutor(16) as pool:
+        texts = [f"Text {i}." for i in range(100)]
+        assert list(pool.map(lambda q: post(url, q).json()["translatedText"], texts)) == texts
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"q": ""}, "missing q"),
+        ({"q": ["a", 5]}, "q parameter"),
+        ({"q": "\ud800"}, "Unicode"),
+        ({"q": "a" * 20_001}, "(20001) exceeds text limit (20000)"),
+        ({"q": ["a"] * 1001}, "(1001) exceeds"),
+        ({"source": None}, "missing source"),
+        ({"source": ["en"]}, "source parameter"),
+        ({"target": "fr"}, "en to fr is not supported"),
+        ({"format": "pdf"}, "pdf format"),
+        ({"alternatives": "many"}, "not a number"),
+        ({"alternatives": 11}, "<= 10"),
+    ],
+)
+def test_a_bad_field_is_named(url, fields, cause):
+    answer = post(url, **{"q": "Hello"} | fields)
+    assert answer.status_code == 400 and cause in answer.json()["error"]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "status"),
+    [
+        (b"{", "application/json", 400),
+        (b"[1]", "application/json", 400),
+        pytest.param(b"[" * 100_000, "application/json", 400, id="nested"),
+        (b'{"q": "\xe4"}', "application/json", 400),
+        (b"q=\xe4&source=en&target=de", "application/x-www-form-urlencoded", 400),
+        (b"q=%E4&source=en&target=de", "application/x-www-form-urlencoded", 400),
+        (b"q", "multipart/form-data", 400),
+        (b"q", "multipart/form-data; boundary=x", 400),
+        pytest.param(b" " * 340_001, "application/json", 413, id="large"),
+    ],
+)
+def test_a_bad_body_gets_the_error_form(url, body, kind, status):
+    answer = requests.post(f"{url}/translate", body, headers={"Content-Type": kind})
+    assert (answer.status_code, list(answer.json())) == (status, ["error"])
+    assert post(url, "Fine").json() == {"translatedText": "Fine"}
+
+
+def test_other_routes_get_the_error_form(url):
+    for route, status in (("nothing", 404), ("translate", 405)):
+        answer = requests.get(f"{url}/{route}")
+        assert (answer.status_code, list(answer.json())) == (status, ["error"])
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.text(max_size=20),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=4,
+)
+
+
+@given(st.dictionaries(st.sampled_from(["q", "source", "format", "alternatives"]), JSON))
+def test_no_value_of_a_field_is_the_servers_fault(url, fields):
+    answer = post(url, **{"q": "Hello"} | fields)
+    assert ("error" in answer.json(), answer.status_code) in ((False, 200), (True, 400))
+
+
+def test_codes_match_across_case_and_region():
+    languages = Languages([Direction(*x.split()) for x in ("en pt-BR", "en pt-PT", "de en")])
+    assert languages.choose("EN-us", "pt_br") == ("en", "pt-BR")
+    assert languages.choose("auto", "en-GB") == ("de", "en")
+    with pytest.raises(kt.InputError, match="exactly"):
+        languages.choose("en", "pt")
+    with pytest.raises(kt.InputError, match="not supported"):
+        languages.choose("en", "pt-AO")
+
+
+def test_overload_is_answered_while_the_model_is_busy():
+    translator = echo()
+    translator.engine.gate.clear()
+    with (
+        serving({("en", "de"): Service(translator, "en")}, requests=1) as url,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        try:
+            first = pool.submit(post, url, "First")
+            assert translator.engine.entered.wait(WAIT)
+            second, health = post(url, "Second"), requests.get(f"{url}/health").json()
+        finally:
+            translator.engine.gate.set()
+        assert (second.status_code, second.headers["Retry-After"]) == (429, "1")
+        assert (health["status"], health["requests"]) == ("ok", 1)
+        assert first.result().json() == {"translatedText": "First"}
+        assert post(url, "Third").status_code == 200
+
+
+def gather(*jobs, cancelled=()):
+    """The results of jobs that all arrive at once, and the batches that were made of them."""
+    batches = []
+
+    def function(sentences, kind):
+        batches.append(sentences)
+        if "poison" in sentences:
+            raise RuntimeError("poison")
+        return [f"{kind}:{sentence}" for sentence in sentences]
+
+    async def main():
+        batcher = Batcher(function, lanes=1)
+        tasks = [asyncio.create_task(batcher.run(*job)) for job in jobs]
+        await asyncio.sleep(0)
+        for index in cancelled:
+            tasks[index].cancel()
+        return await asyncio.gather(*tasks, return_exceptions=True)
+
+    return asyncio.run(main()), batches
+
+
+def test_requests_share_batches_and_take_turns():
+    _, batches = gather((["long"] * 500, 0), (["a"], 0), (["other kind"], 1), (["b"], 0))
+    assert batches[0] == ["long", "a", "b", *["long"] * (BATCH_SENTENCES - 3)]
+    assert batches[1] == ["other kind"]
+
+
+def test_a_request_that_fails_or_leaves_harms_no_other():
+    jobs = (["a"], 0), (["b", "poison"], 0), (["gone"], 0), (["c"], 0)
+    (a, failed, _, c), batches = gather(*jobs, cancelled=[2])
+    assert (a, c) == (["0:a"], ["0:c"]) and isinstance(failed, RuntimeError)
+    assert "gone" not in sum(batches, [])
+
+
+@given(st.lists(st.tuples(st.integers(0, 150), st.integers(0, 2)), max_size=8))
+def test_each_job_gets_its_results_in_order(sizes):
+    jobs = [([f"{j}.{i}" for i in range(n)], kind) for j, (n, kind) in enumerate(sizes)]
+    results, batches = gather(*jobs)
+    assert results == [[f"{kind}:{x}" for x in sentences] for sentences, kind in jobs]
+    assert sum(map(len, batches)) == sum(n for n, _ in sizes)
+
+
+PAGE = """<!DOCTYPE html>
+<TITLE>A cat</TITLE><style>p > b {}</style><script>if (a<b) cat("</p>")</script>
+<p class='x' title="a > cat">The <a href="?a=1&amp;b=2">cat</a> runs <code>cat &lt; f</code>.
+Fish &amp; chips<br/>&lt;b&gt; &lt;1&gt; {2} <!-- cat --></p>
+<pre>cat  <pre>cat</pre> cat</pre><div translate="no"><div>cat</div>cat</div><td>&#49;&nbsp;</td>"""
+
+
+def test_html_keeps_its_markup_and_escapes_its_text(url):
+    texts = [part.text for part in paragraphs(PAGE) if not isinstance(part, str)]
+    assert texts == ["A cat", "The <1>cat</2> runs {3}.\nFish & chips", "<b> <1> {2} <3/>"]
+    expected = PAGE.replace(".\nFish", ". Fish")
+    for place in ("A cat<", ">cat</a"):
+        expected = expected.replace(place, place.replace("cat", "Katze &amp; &lt;Co&gt;"))
+    assert post(url, PAGE, format="html").json() == {"translatedText": expected}
+
+
+def test_a_closing_tag_stays_with_its_sentence(url):
+    text = "<b>A girl sings.</b> <i>A boy reads.</i>"
+    assert post(url, text, format="html").json() == {"translatedText": text}
+
+
+def test_markup_that_a_model_loses_or_repeats_is_there_once():
+    [paragraph] = paragraphs("<b>One</b> <i>two</i>")
+    assert paragraph.restore("<1>a<1></2> <script>") == "<b>a</b> &lt;script&gt;<i></i>"
+
+
+WORDS = st.lists(
+    st.sampled_from(["Tom", "sings.", "&", "<b>", "<1>", "{1}", "é", "%s"]), min_size=1
+)
+FRAGMENTS = st.recursive(
+    WORDS.map(lambda words: html.escape(f" {' '.join(words)} ")) | st.just("<img src='a>'>"),
+    lambda inner: st.builds(
+        lambda tag, parts: f"<{tag} id=x>{''.join(parts)}</{tag}>",
+        st.sampled_from(["div", "b", "span", "code"]),
+        st.lists(inner, max_size=4),
+    ),
+    max_leaves=20,
+)
+
+
+@given(FRAGMENTS)
+def test_html_keeps_its_tree_and_its_characters(url, source):
+    def read(text):
+        root = fragment_fromstring(text, create_parent="div")
+        characters = sorted("".join(root.text_content().split()))
+        code = sorted(x.text_content() for x in root.iter("code"))
+        for element in list(root.iter("code")):  # it counts as a word, which may move
+            element.drop_tree()
+        return [(x.tag, dict(x.attrib), len(x)) for x in root.iter()], characters, code
+
+    assert read(post(url, source, format="html").json()["translatedText"]) == read(source)
+
+
+def test_attention_between_words(url, translator):
+    text = "Tomorrowland will sing, Tom."
+    answer = post(url, f"{text} Another sentence.", "zh", "attention").json()
+    assert answer["source"] == ["Tomorrowland", "will", "sing", ",", "Tom", "."]
+    assert "".join(answer["target"]) == translator.translate([text])[0].replace(" ", "")
+    assert np.shape(answer["weights"]) == (len(answer["target"]), 6)
+    np.testing.assert_allclose(np.sum(answer["weights"], axis=1), 1, atol=0.01)
+    assert post(url, text, "de", "attention").status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("nowhere", "nowhere is not a model folder"),
+        ("M M", "does not say its languages"),
+        ("M --source-language en", "does not say its languages"),
+        ("M M --source-language en --target-language de", "Two models"),
+        ("M --source-language en --source-language de", "once for each"),
+        ("M --source-language en --target-language d/e", "no language code"),
+        ("M --port TAKEN", "another --host or --port"),
+    ],
+)
+def test_a_mistake_is_refused_before_a_model_is_loaded(refused, monkeypatch, arguments, cause):
+    monkeypatch.setattr(kt.Translator, "load", None)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        names = {"M": MODEL, "TAKEN": taken.getsockname()[1]}
+        assert cause in refused("serve", *(names.get(x, x) for x in arguments.split()))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs SIGTERM")
+@pytest.mark.parametrize(
+    "model",
+    [
+        pytest.param(MODEL, marks=pytest.mark.slow, id="keras"),
+        pytest.param(MODEL.parent / "ctranslate2", marks=pytest.mark.peers, id="ctranslate2"),
+    ],
+)
+def test_sigterm_finishes_a_request_that_has_begun(model):
+    if model != MODEL:
+        pytest.importorskip("ctranslate2")
+    body = json.dumps({"q": "May 4, 2026", "source": "en", "target": "zh"}).encode()
+    head = f"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
+    with subprocess.Popen(
+        [*COMMAND, "serve", model, "--port=0"], stderr=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            url = next(x for x in process.stderr if x.startswith("Listening")).split()[-1]
+            assert url.startswith("http://127.0.0.1:")
+            address = "127.0.0.1", int(url.rpartition(":")[2])
+            with socket.create_connection(address, WAIT) as caller, caller.makefile("rb") as reply:
+                caller.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
+                assert b"100 Continue" in reply.readline()
+                expected = post(url, "May 4, 2026").content  # by now the first one is being read
+                process.send_signal(signal.SIGTERM)
+                assert "Finishing" in process.stderr.readline()
+                caller.sendall(body)
+                answer = reply.read()
+            assert b" 200 OK" in answer and answer.endswith(expected)
+            assert (process.wait(WAIT), process.stderr.read()) == (0, "")
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def browser(tmp_path):
+    webdriver = pytest.importorskip("selenium.webdriver")
+    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    flags = (
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+        "--disable-component-update --disable-sync --disable-dev-shm-usage"
+    ).split() + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    for flag in [*flags, f"--user-data-dir={tmp_path / 'profile'}"]:
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+@pytest.mark.peers
+def test_the_page(url, browser):
+    from selenium.webdriver.support.ui import Select, WebDriverWait
+
+    def texts(selector):
+        return [x.text for x in browser.find_elements("css selector", selector)]
+
+    def enter(text):
+        browser.find_element("id", "text").clear()
+        browser.find_element("id", "text").send_keys(text)
+        WebDriverWait(browser, WAIT).until(lambda _: texts("[aria-busy=false]"))
+
+    browser.get(url)
+    WebDriverWait(browser, WAIT).until(lambda _: texts("option"))
+    assert texts("option") == ["English → Chinese", "English → German"]
+    text = "Tom will <img src=x> sing on Friday."
+    enter(text)
+    answer = post(url, text, "zh", alternatives=3).json()
+    assert (
+        texts("#translation") == [answer["translatedText"]] and "<img src=x>" in texts("output")[0]
+    )
+    assert texts("#alternatives li") == answer["alternatives"]
+    attention = post(url, text, "zh", "attention").json()
+    assert texts("th[scope=col]") == attention["source"]
+    assert len(texts("tbody td")) == np.size(attention["weights"]) > 0
+
+    Select(browser.find_element("id", "model")).select_by_index(1)
+    enter(text := "One <script>document.title = 1</script> two")
+    assert texts("#translation") == [text] and browser.title == "Translate"
+    assert not browser.find_element("id", "map").is_displayed()
+    assert not texts("img") and len(texts("script")) == 1
+    loaded = browser.execute_script("return performance.getEntriesByType('resource')")
+    assert loaded and all(entry["name"].startswith(url) for entry in loaded)
+    assert not [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
+
+    browser.execute_script("document.getElementById('text').value = 'a'.repeat(20000)")
+    browser.find_element("id", "text").send_keys("a")
+    WebDriverWait(browser, WAIT).until(lambda _: "exceeds text limit" in texts("#error")[0])
+    assert texts("#translation") == [""]
