@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.cli import corpora as flags
+from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.corpora.survey import Survey
 from keras_transformer.layers.paths import parts_by_path
 from keras_transformer.text import encoded_corpus, patterns
@@ -71,6 +72,14 @@ def test_one_corpus_is_told_from_several():
     assert [list(x) for x in mixture.as_corpora([iter(NEW), OLD], "pairs")] == [NEW, OLD]
     held_out, named = mixture.as_corpora({"new": None, "old": OLD}, "pairs")
     assert held_out is None and named.name == "old" and list(named) == OLD
+
+
+def test_the_languages_are_noted_where_the_corpora_agree():
+    def languages(*sides):
+        return list(mixture.languages([Pairs("", list, sides=x) for x in sides]).values())
+
+    assert languages(["EN-us", "de"], [], ["source", "target"], ["en", "de-CH"]) == ["en", "de"]
+    assert languages(["en", "de"], ["en", "fr"]) == languages(["src", "tgt"]) == []
 
 
 def test_corpora_keep_the_order_and_the_columns_that_were_typed(tmp_path):

@@ -9,7 +9,7 @@ import loky
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import SMALL, python, snapshot, write_parallel
+from helpers import MODEL, SMALL, python, snapshot, write_parallel
 
 import keras_transformer as kt
 from keras_transformer import runtime
@@ -19,6 +19,7 @@ from keras_transformer.training.budget import RunState
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
 from keras_transformer.training.presets import RunOptions
+from keras_transformer.training.run_folder import RunFolder
 
 PAIRS = kt.demo_pairs(100)
 QUICK = SMALL | {"optimizer": "adam", "aligned_start": False, "made_pairs": 0}
@@ -153,15 +154,31 @@ def test_the_estimate_of_memory(model, monkeypatch, capfd):
     assert "3.0 GB are free" in capfd.readouterr().err
 
 
-@pytest.mark.slow
-def test_running_out_of_memory_names_the_flags(tmp_path, monkeypatch):
-    errors = [MemoryError(), tf.errors.ResourceExhaustedError(None, None, "")]
+@pytest.mark.parametrize("error", [MemoryError(), tf.errors.ResourceExhaustedError(None, None, "")])
+def test_running_out_of_memory_names_the_flags(tmp_path, monkeypatch, error):
+    def run_out(_):
+        raise error
 
-    def fit(*_, **__):
-        raise errors.pop()
+    monkeypatch.setattr("keras_transformer.training.run._Run.carry_out", run_out)
+    with pytest.raises(TrainingError, match="memory.*--accumulation-steps.*--batch-tokens"):
+        kt.train(PAIRS, tmp_path)
 
-    monkeypatch.setattr(kt.Transformer, "fit", fit)
-    for tokens in (256, 64):  # the advice is not refused as a change to the run
-        with pytest.raises(TrainingError, match="memory.*--accumulation-steps.*--batch-tokens"):
-            kt.train(PAIRS, tmp_path, **QUICK | {"batch_tokens": tokens})
-        (tmp_path / "model.keras").touch()  # as the first validation of --init leaves one
+
+def test_the_batch_may_shrink_until_there_is_a_checkpoint(tmp_path, translator):
+    folder = RunFolder(tmp_path)
+    others = {"rotary": True, "made_pairs": 0.2, "clean": False}
+    folder.training.mkdir()
+    folder.begin(others | {"batch_tokens": 256}, {}, translator.tokenizer, kt.Preparation(), 2)
+    folder.check(others | {"batch_tokens": 64})
+    folder.begin_again(64)
+    (folder.training / "checkpoint-0000000001.npz").touch()
+    with pytest.raises(kt.InputError, match="--batch-tokens was 64, not 32"):
+        folder.check(others | {"batch_tokens": 32})
+
+
+def test_a_quantised_model_is_not_fine_tuned(tmp_path):
+    quantised = kt.Translator.load(MODEL)
+    quantised.model.quantize("int8")
+    quantised.save(tmp_path / "int8")
+    with pytest.raises(kt.InputError, match="quantised"):
+        kt.train(PAIRS, tmp_path / "run", init=tmp_path / "int8")

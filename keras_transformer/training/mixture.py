@@ -5,6 +5,7 @@ import hashlib
 import math
 import numbers
 import random
+import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
@@ -17,6 +18,7 @@ from keras_transformer.training.reporting import counted
 
 # Repeats take disk space. An epoch has at most this many times all pairs, or else this many pairs.
 _GREATEST_GROWTH, _PAIRS_THAT_ALWAYS_FIT = 10, 1_000_000
+_LANGUAGE_CODE = r"[A-Za-z]{2}(?:-\w+)*"
 
 
 def as_corpora(given: Any, name: str) -> list[Any]:
@@ -41,6 +43,17 @@ def _is_pair(item: Any) -> bool:
 
 def _renamed(pairs: Pairs, name: str) -> Pairs:
     return Pairs(name, pairs.__iter__, pairs.notes, pairs.sides, pairs.dropped)
+
+
+def languages(corpora: Sequence[Pairs]) -> dict[str, str]:
+    """The model's metadata on its languages, if the corpora that name theirs agree on two codes."""
+    codes = {
+        tuple(side[:2].lower() for side in pairs.sides)
+        for pairs in corpora
+        if pairs.sides and all(re.fullmatch(_LANGUAGE_CODE, side) for side in pairs.sides)
+    }
+    keys = "source_language", "target_language"
+    return dict(zip(keys, codes.pop(), strict=True)) if len(codes) == 1 else {}
 
 
 def checked_weights(weights: Iterable[float] | None, corpora: int) -> list[float] | None:

@@ -236,6 +236,7 @@ class _Run:
             else:  # without adapters, and with nothing frozen for their sake
                 plain = models.model_to_fine_tune(start.model, recipe, "float32")
                 metadata = start.metadata
+            metadata = mixture.languages(self.request.corpora) | metadata
             copy = Translator(plain, corpus.tokenizer, metadata, preparation)
             validator = Validator(copy, validation, folder.path, options.keep_best)
             reporter = Reporter(folder.training, state, corpus.steps_per_epoch, options.tensorboard)
