@@ -15,6 +15,7 @@ from keras_transformer.translator import Translator
 
 MOST_ATTENTION_CHARACTERS = 500
 _FEW = 4  # results, which a beam of the usual size holds
+_MOST_LANES = 4  # batches at once. More would be smaller, and a small batch costs nearly as much
 
 
 class _Kind(NamedTuple):
@@ -44,7 +45,7 @@ class Service:
         self._plain, self._for_html = copy.copy(translator), copy.copy(translator)
         self._plain.preparation = preparation
         self._for_html.preparation = preparation.with_options(prepare=True)
-        self._batcher = Batcher(self._translate, lanes=max(1, min(usable_cores() // 2, 4)))
+        self._batcher = Batcher(self._translate, lanes=min(usable_cores(), _MOST_LANES))
         self._drawer = Batcher(self._attend, lanes=1)
 
     def warm_up(self) -> None:
