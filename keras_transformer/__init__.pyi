@@ -5,6 +5,7 @@ from .corpora.demo import demo_pairs as demo_pairs
 from .corpora.pairs import read_pairs as read_pairs
 from .corpora.pairs import read_parallel as read_parallel
 from .decoding.options import DecodingOptions as DecodingOptions
+from .documents.translation import translate_file as translate_file
 from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .errors import MissingExtraError as MissingExtraError
@@ -51,6 +52,7 @@ from .text.tokenizer import Tokenizer as Tokenizer
 from .training.presets import PRESETS as PRESETS
 from .training.run import train as train
 from .translator.attention_maps import AttentionMaps as AttentionMaps
+from .translator.comparison import compare as compare
 from .translator.evaluation import evaluate as evaluate
 from .translator.robustness import robustness as robustness
 from .translator.texts import Hypothesis as Hypothesis

@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 
@@ -28,6 +29,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+# Tracing makes millions of objects, and each full collection would walk all of TensorFlow's too.
+gc.freeze()
+gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.hookimpl(tryfirst=True)

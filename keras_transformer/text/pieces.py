@@ -15,6 +15,7 @@ from keras_transformer.text.strings import PYTHON, compiled
 
 # The places to cut a sentence at, the best first.
 _CUTS = (r"[,;:)–—] +|[，；：、]", f"{patterns.SPACE}+", r"[^\pL\pM]", r"\PM\pM*")
+_CLOSING_TAGS = re.compile(r"(?:</\w[\w:-]*>)+")  # they belong to the sentence that they end
 
 
 class Pieces(NamedTuple):
@@ -53,7 +54,9 @@ def cut(
     cuts, place, flat = [0], 0, re.sub(r"\s", " ", body)  # a line break ends no sentence
     for sentence in split_sentences(flat, language)[:-1]:
         place = max(flat.find(sentence, place), place) + len(sentence)
-        cuts += [] if inside[min(place, len(body))] else [place]
+        end_of_tags = closing.end() if (closing := _CLOSING_TAGS.match(body, place)) else place
+        if cuts[-1] < end_of_tags < len(body) and not inside[end_of_tags]:
+            cuts.append(end_of_tags)
     ranges = zip(cuts, [*cuts[1:], len(body)], strict=True)
     texts = [piece for first, last in ranges for piece in halves(first, last)]
     return Pieces(start, texts, end) if keeps_ends else Pieces("", texts, "")

@@ -4,8 +4,8 @@ import collections
 import functools
 from collections.abc import Iterable, Sequence
 
-from keras_transformer.text import patterns
-from keras_transformer.text.strings import PYTHON, Array, Strings
+from keras_transformer.text.strings import Array, Strings
+from keras_transformer.text.words import split_words
 
 MAX_WORDS = 50_000
 _WORDS_TO_CORRECT = 5000
@@ -25,7 +25,7 @@ def words_of_corpus(texts: Iterable[str]) -> list[str]:
     counts: dict[str, float] = collections.defaultdict(float)
     for text in texts:
         if not text.isupper():
-            for place, word in enumerate(PYTHON.split(text, patterns.WORD)[1::2]):
+            for place, word in enumerate(split_words(text)[1::2]):
                 if word.lower() != word.upper():  # a first word's capital says little
                     counts[word] += 1 if place else 0.01
     totals: dict[str, float] = collections.defaultdict(float)
