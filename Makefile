@@ -61,6 +61,8 @@ docs: .venv/installed
 bench: .venv/installed-peers .venv-keras-hub/installed
 	$(BIN)/python benchmarks/training.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/decoding.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/serving.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/pretrained.py $(BENCH_ARGS)
 
 # keras-hub does not import on Keras 3.16, so it gets an environment of its own.
 .venv-keras-hub/installed:

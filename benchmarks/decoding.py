@@ -60,15 +60,17 @@ def main() -> None:
 
 
 def run(size: str, folder: Path, rounds: int) -> None:
-    ours, short, xla, uncached, batches, threads = workers = [
-        turns.Worker(sys.executable, WORKER, system, folder)
-        for system in ("ours", "shortlist", "xla", "uncached", "ct2_batches", "ct2_threads")
+    systems = "ours configured shortlist xla uncached ct2_batches ct2_threads ct2_int8".split()
+    ours, configured, short, xla, uncached, batches, threads, int8 = workers = [
+        turns.Worker(sys.executable, WORKER, system, folder) for system in systems
     ]
-    peers = {
+    both = {
+        "keras_transformer, from plain Python": ours,
+        "Ours after `configure_cpu`": configured,
         "CTranslate2, a batch on each core": batches,
         "CTranslate2, all cores on a batch": threads,
+        "CTranslate2 in int8, a batch on each core": int8,
     }
-    both = {"keras_transformer": ours} | peers
     with_shortlist = both | {"Ours with a shortlist": short}
     turns.compare(
         f"`{size}`, greedy: sentences a second",

@@ -3,7 +3,6 @@
 import functools
 import json
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import turns
@@ -11,25 +10,24 @@ import turns
 import keras_transformer as kt
 from keras_transformer.runtime import usable_cores
 
-Translate = Callable[[list[str], int, int | None], list[str]]
 
-
-def ours(folder: Path, **options: object) -> Translate:
-    kt.configure_cpu("decoding")
+def ours(folder: Path, configured: bool = False, **options: object) -> turns.Translate:
+    if configured:
+        kt.configure_cpu("decoding")
     translator = kt.Translator.load(folder / "model")
     return lambda texts, beam, length: translator.translate(
         texts, beam, min_length=length or 1, max_length=length, **options
     )
 
 
-def ctranslate2(folder: Path, batches: int, threads: int) -> Translate:
+def ctranslate2(folder: Path, batches: int, threads: int, kind: str = "float32") -> turns.Translate:
     sys.modules["torch"] = sys.modules["transformers"] = None  # its converters would load them
     import ctranslate2
     import sentencepiece
 
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(folder / "ct2" / "source.spm"))
     translator = ctranslate2.Translator(
-        str(folder / "ct2"), inter_threads=batches, intra_threads=threads
+        str(folder / "ct2"), inter_threads=batches, intra_threads=threads, compute_type=kind
     )
 
     def translate(texts: list[str], beam: int, length: int | None) -> list[str]:
@@ -48,6 +46,7 @@ def ctranslate2(folder: Path, batches: int, threads: int) -> Translate:
 def main(system: str, folder: Path) -> None:
     translate = {
         "ours": lambda: ours(folder),
+        "configured": lambda: ours(folder, configured=True),
         "xla": lambda: ours(folder, jit_compile=True),
         "shortlist": lambda: ours(
             folder, shortlist=frozenset(json.loads((folder / "shortlist.json").read_text()))
@@ -55,6 +54,7 @@ def main(system: str, folder: Path) -> None:
         "uncached": lambda: ours(folder, use_cache=False),
         "ct2_batches": lambda: ctranslate2(folder, usable_cores(), 1),
         "ct2_threads": lambda: ctranslate2(folder, 1, usable_cores()),
+        "ct2_int8": lambda: ctranslate2(folder, usable_cores(), 1, "int8"),
     }[system]()
 
     def job(name: str, texts: list[str], beam: int, length: int | None) -> float:

@@ -1,13 +1,12 @@
 """Start-up, a server's throughput, and memory over many requests, each as a ratio in one run.
 
-python benchmarks/serving.py MODEL SENTENCES      needs the extras `serve` and `ctranslate2`
+It needs the extras `serve` and `ctranslate2`.
 """
 
 import argparse
 import asyncio
 import concurrent.futures
 import contextlib
-import itertools
 import os
 import random
 import statistics
@@ -19,8 +18,10 @@ from pathlib import Path
 
 import aiohttp
 import psutil
+import turns
 
 COMMAND = [sys.executable, "-m", "keras_transformer"]
+FIXTURE = Path(__file__).parent.parent / "tests" / "fixtures" / "v1" / "run"
 
 
 def cold(command, text=""):
@@ -100,7 +101,6 @@ def library_growth(model, words, count):
     """The server takes no decoding numbers, so these vary in calls of `translate`."""
     import keras_transformer as kt
 
-    kt.configure_cpu("decoding")
     translator = kt.Translator.load(model)
 
     def call(i):
@@ -119,13 +119,13 @@ def library_growth(model, words, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("sentences", type=Path)
+    turns.add_corpus_flag(parser)
+    parser.add_argument("--model", default=FIXTURE, help="from English (default: a tiny fixture)")
     parser.add_argument("--count", type=int, default=150, help="sentences, for the throughput")
     parser.add_argument("--requests", type=int, default=10_000, help="for the memory; 0 skips it")
-    arguments = parser.parse_args()
-    model, lines = arguments.model, arguments.sentences.read_text("utf-8").splitlines()
-    sentences = list(itertools.islice(filter(str.strip, lines), arguments.count))
+    arguments, _ = parser.parse_known_args()
+    model, lines = arguments.model, [text for text, _ in turns.multi30k(arguments.multi30k, "val")]
+    sentences = lines[: arguments.count]
     words = sorted(set(" ".join(lines).split()))
 
     with tempfile.TemporaryDirectory() as export:

@@ -16,8 +16,6 @@ from keras_transformer.text.encoded_corpus import EncodedCorpus
 
 WORKER = Path(__file__).with_name("training_worker.py")
 STEPS = {"classic": 12, "base": 2}
-# PyTorch gains from keeping freed memory, so the peers get what `configure_cpu` gives us.
-KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
 
 def write_batches(
@@ -56,7 +54,7 @@ def main() -> None:
             workers = {
                 "keras_transformer": turns.Worker(sys.executable, WORKER, "ours", folder),
                 "PyTorch nn.Transformer": turns.Worker(
-                    sys.executable, WORKER, "pytorch", folder, **KEEP_MEMORY
+                    sys.executable, WORKER, "pytorch", folder, **turns.KEEP_MEMORY
                 ),
                 "keras-hub": turns.Worker(
                     arguments.keras_hub_python,
@@ -64,7 +62,7 @@ def main() -> None:
                     "keras_hub",
                     folder,
                     TF_ENABLE_ONEDNN_OPTS="1",
-                    **KEEP_MEMORY,
+                    **turns.KEEP_MEMORY,
                 ),
             }
             turns.compare(

@@ -13,6 +13,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 Jobs = dict[str, Callable[[], float]]  # each does a round of work and returns how much it did
+Translate = Callable[..., list[str]]
+# PyTorch gains from keeping freed memory, so the peers get what `configure_cpu` gives us.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**30)}
 
 
 def serve(jobs: Jobs, peak: Callable[[], float] | None = None) -> None:

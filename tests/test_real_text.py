@@ -134,6 +134,10 @@ def test_splitting_cuts_no_span_and_knows_no_language_token(translator, monkeypa
     found = translator.translate(texts, 1, split_sentences=True)
     assert seen == [">>Komm her<< sagte er.", "Dann ging er.", "Run now.", "Stop."]
     assert "`A. Then B`" in found[1] and found[1][0] == found[1][-1] == " "
+    seen.clear()
+    texts = ["Open a <i>window.</i>", "<b>Run.</b> Stop."]
+    found = translator.translate(texts, 1, split_sentences=True)
+    assert seen == ["Open a window.", "Run.", "Stop."] and not any(" </" in x for x in found)
 
 
 @pytest.mark.parametrize("long", ["in " * 300, "x" * 900, "in Paris, " * 90 + "<b>at %s</b>"])

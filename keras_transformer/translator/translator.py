@@ -254,7 +254,7 @@ class Translator:
         """The tokens that occur in `targets`, sentences of the target language, as a `shortlist`.
 
         A search that considers only those is faster, and can write no others. Each new shortlist
-        traces a graph, which the model keeps, so make one and reuse it.
+        traces a graph, which takes seconds, so make one and reuse it.
         """
         require_list(targets)
         tokens: set[int] = set()
