@@ -154,6 +154,15 @@ def test_int8_holds_through_saving_copying_and_decoding(tmp_path):
     np.testing.assert_allclose(scores, own, atol=1e-3)
 
 
+def test_int8_passes_over_unused_layers_but_not_an_unbuilt_model():
+    model = kt.LanguageModel(1, 16, 2, 24, 12)
+    with pytest.raises(ValueError, match="no weights yet"):
+        model.quantize("int8")
+    model.build()
+    model.quantize("int8")
+    assert [w.dtype for w in model.weights if w.name == "kernel"] == ["int8"] * 6
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_a_translator_saves_its_adapters_merged(translator, compiled, tmp_path):
     tuned = kt.Translator(copy_model(translator.model), translator.tokenizer)

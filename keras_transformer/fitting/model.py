@@ -169,6 +169,12 @@ class SequenceModel(BaseLayer, keras_internals.Model):
     def _build_under_strategy(self, batch: Any) -> None:
         _step().build_in_scope(self, batch)
 
+    def quantize(self, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.quantize`. Our unbuilt layers let it pass, so this checks for weights."""
+        if not self.weights:
+            raise ValueError("The model has no weights yet to quantise. Call or build it first.")
+        return super().quantize(*args, **kwargs)
+
     def export(
         self,
         filepath: Any,

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from keras_transformer.keras_internals import MaskCarrier
+from keras_transformer.layers.quantized import pass_over_if_unused
 from keras_transformer.layers.saving import SavesArguments
 from keras_transformer.layers.types import Shape
 
@@ -19,6 +20,10 @@ class BaseLayer(SavesArguments, MaskCarrier):
             k: v for k, v in kwargs.items() if v is not None or k not in ("cache", "training")
         }
         return super().__call__(*args, **kwargs)
+
+    def quantize(self, *args: Any, **kwargs: Any) -> Any:
+        pass_over_if_unused(self)
+        return super().quantize(*args, **kwargs)
 
     def _placeholder(self, shape: Shape) -> keras.KerasTensor:
         """A symbolic input with the width of `shape`.

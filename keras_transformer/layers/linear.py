@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_transformer.layers.class_names import serializable
+from keras_transformer.layers.quantized import pass_over_if_unused
 from keras_transformer.layers.types import Tensor
 
 
@@ -32,4 +33,5 @@ class Linear(keras.layers.Dense):
 
     def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
         """Keras passes over a subclass of `Dense`, which might compute something else."""
+        pass_over_if_unused(self)
         super().quantize(mode, type_check=type_check and type(self) is not Linear, **options)

@@ -12,6 +12,12 @@ def quantized_parts(model: keras.layers.Layer) -> dict[str, str]:
     return {path: mode for path, x in parts if (mode := getattr(x, "quantization_mode", None))}
 
 
+def pass_over_if_unused(layer: keras.layers.Layer) -> None:
+    """Keras' `quantize` would stop at a language model's cross-attention, which is never built."""
+    if not layer.built:
+        raise NotImplementedError(f"{layer.name} is not built, so it has no weights to quantise.")
+
+
 def quantize_parts(model: keras.layers.Layer, modes: dict[str, str]) -> None:
     """Quantise the layers at these paths, so that they can take stored weights."""
     parts = parts_by_path(model) if modes else {}
