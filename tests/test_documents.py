@@ -96,6 +96,23 @@ def test_srt(run):
     )
 
 
+@pytest.mark.parametrize(
+    ("cue", "expected"),
+    [
+        ("[dog barking]", "[x]"),
+        ("<i>(man laughs)</i> No (or yes).", "<i>(x)</i> x"),
+        ("[Tom] A man runs.", "[x] x"),
+        ("- JOHN: A man runs.", "- JOHN: x"),
+        ("♪ la la ♪", "♪ x ♪"),
+    ],
+)
+def test_the_marks_of_sounds_and_speakers_stay(run, cue, expected):
+    times = "1\n00:00:01,000 --> 00:00:02,000\n"
+    assert run(".srt", times + cue, lambda _: "x") == times + expected
+    assert run(".srt", times + r"a dog\Nruns\hoff") == times + r"a dög\Nruns\höff"
+    assert run.texts == ["a dog <x1/> runs <x2/> off"]
+
+
 def test_vtt(run):
     text = """WEBVTT - a dog
 
@@ -194,6 +211,14 @@ def test_po(run):
         ("E&xit", ["Exit"], "Beenden", "&Beenden"),
         ("Save _As…", ["Save As…"], "Sichern als…", "Sichern _als…"),
         ("&Open...", ["Open..."], "打开...", "打开(&O)..."),
+        ("&Save\tCtrl+S", ["Save"], "Ablage", "&Ablage\tCtrl+S"),
+        ("%L1 in /etc/hosts.", ["{1} in {2}."], "{2}: {1}", "/etc/hosts: %L1"),
+        (
+            "C:\\a\\b.txt or (*.png *.jpg);;",
+            ["{1} or {2}"],
+            "{1} {2}x",
+            "C:\\a\\b.txt (*.png *.jpg);;x",
+        ),
         ("R&D in file_name", ["R&D in file_name"], "x", "x"),
         ("  -v, --verbose   say more", ["say more"], "x", "  -v, --verbose   x"),
         ("No.\n\nYes.", ["No.", "Yes."], "x", "x\n\nx"),
@@ -227,6 +252,32 @@ def test_a_catalogue_keeps_its_entries(run, sources):
         ]
 
 
+def test_a_templates_own_flag_is_not_its_first_messages(run):
+    text = '#, fuzzy\nmsgid ""\nmsgstr "Language: \\n"\n\n#: a.py:1\nmsgid "go"\nmsgstr ""\n'
+    result = run(".pot", text)
+    assert polib.pofile(result)[0].flags == ["fuzzy"] and result.count("fuzzy") == 2
+
+
+def test_what_has_been_begun_is_completed(run):
+    entry = polib.pofile(run(".po", PO.replace('[0] ""', '[0] "%d пёс"')))[3]
+    assert entry.fuzzy and entry.msgstr_plural == {0: "%d пёс", 1: "%d dögs", 2: "%d dögs"}
+    first, second = (f'<mrk mtype="seg" mid="{i}">{{}}</mrk>'.format for i in (1, 2))
+    unit = f"<source>Done. Go.</source><seg-source>{first('Done.')} {second('Go.')}</seg-source>"
+    unit = f'<trans-unit id="1">{unit}<target>{first("Fertig.")} {second("")}</target></trans-unit>'
+    result = run(".xlf", XLIFF["1.2"].format(unit))
+    assert f'"mt-suggestion">{first("Fertig.")} {second("Gö.")}</target>' in result
+
+
+def test_a_file_for_another_language_is_refused(run):
+    with pytest.raises(kt.InputError, match="into ru, but --target-language is de"):
+        run(".po", PO, target_language="de")
+    run(".po", PO, target_language="RU_ru")
+
+
+def test_a_definition_stays_under_its_term(run):
+    assert run(".md", "Dog\n: Who runs\n  off.\n: Or not.\n") == "Dög\n: Whö runs öff.\n: Or nöt.\n"
+
+
 def test_a_repeated_message_is_filled_and_named(run):
     with pytest.warns(UserWarning, match="line 4.*msguniq"):
         assert run(".po", 'msgid "o"\nmsgstr ""\n\n' * 2).count('msgstr "ö"') == 2
@@ -243,7 +294,7 @@ TEMPLATE = re.sub(r"(?s)nplurals=3.*?2;", "nplurals=INTEGER; plural=EXPRESSION;"
 )
 def test_msgfmt_accepts_what_a_model_writes(translator, tmp_path, text):
     (tmp_path / "in.po").write_text(text, "utf-8")
-    options = {"target_language": "zh", "beam_size": 1}
+    options = {"target_language": "ru", "beam_size": 1}
     translate_file(translator, tmp_path / "in.po", tmp_path / "out.po", **options)
     for flags in ([], ["--use-fuzzy"]):  # the second also checks our placeholders
         subprocess.run(["msgfmt", "--check", *flags, "out.po"], cwd=tmp_path, check=True)

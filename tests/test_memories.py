@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 import openpyxl
 import polib
 import pytest
-from helpers import ROOT
+from helpers import MODEL, ROOT
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -346,6 +346,18 @@ TBX = """<martif type="TBX" xml:lang="en"><text><body>{}</body></text></martif>"
 )
 def test_a_glossary_in_each_format(save, content):
     assert read_glossary(save(content)) == dict(TERMS)
+
+
+def test_a_glossary_is_never_misread(save, cli, refused, tmp_path):
+    with pytest.raises(kt.InputError, match="columns for en, fr, de"):
+        read_glossary(save("en;fr;de\ndog;chien;Hund\n"))
+    text = tmp_path / "text"
+    text.write_text("dog, café\n", "cp1252")
+    command = ["translate", MODEL, "--input", text, "--encoding=cp1252", "--beam-size=1"]
+    assert "Köter" in cli(*command, "--glossary", save("dog\tKöter\n"))[1]
+    command += ["--glossary", save("dog\tKöter\n".encode("cp1252"))]
+    assert "--glossary-encoding" in refused(*command)
+    assert "Köter" in cli(*command, "--glossary-encoding=cp1252")[1]
 
 
 @pytest.mark.skipif(not REAL.exists(), reason="needs files from other tools")

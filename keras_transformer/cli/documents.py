@@ -39,7 +39,7 @@ def translate_file(
 
     translation.check_output(file, output)
     streams.check_output(output, options["glossary"], shortlist)
-    text_options = take_text_options(options, encoding)
+    text_options = take_text_options(options)
     options = shared.given(options)
     DecodingOptions.for_translation(**options)
     document = formats.read_document(file, encoding, target_language)

@@ -35,7 +35,7 @@ from keras_transformer.files import require_vacant
 @shared.code
 def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **options: Any) -> None:
     """Write MODEL to DIR for another runtime. Decoding flags are built into a SavedModel."""
-    text_options = take_text_options(options, encoding)
+    text_options = take_text_options(options)
     translator = load_translator(model, code)
     options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
     with quiet(), warnings.catch_warnings(record=True) as caught:

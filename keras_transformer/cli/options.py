@@ -78,6 +78,7 @@ text = group(
     click.option(
         "--glossary", metavar="FILE", help="Terms and their translations, in two columns."
     ),
+    click.option("--glossary-encoding", default="utf-8", help="Of that file.  [default: utf-8]"),
     click.option("--protect", multiple=True, metavar="PATTERN", help="Keep its matches unchanged."),
     click.option(
         "--prepare/--no-prepare",

@@ -41,7 +41,6 @@ _EACH = "Once for all models, or once for each.  [default: the model's own, if i
     help="At once. Further ones get status 429.",
 )
 @shared.text
-@shared.encoding
 @shared.threads
 @shared.code
 def serve(
@@ -53,7 +52,6 @@ def serve(
     beam_size: int,
     max_characters: int,
     max_requests: int,
-    encoding: str,
     code: tuple[str, ...],
     **options: Any,
 ) -> None:
@@ -64,7 +62,7 @@ def serve(
     from keras_transformer.server.app import Api
     from keras_transformer.server.service import Service
 
-    text_options = take_text_options(options, encoding)
+    text_options = take_text_options(options)
     directions = _directions(models, sources, targets)
     if text_options["glossary"] and len({direction.target for direction in directions}) > 1:
         raise InputError(

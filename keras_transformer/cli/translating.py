@@ -48,10 +48,10 @@ def read_shortlist(
     return tokens
 
 
-def take_text_options(options: dict[str, Any], encoding: str) -> dict[str, Any]:
+def take_text_options(options: dict[str, Any]) -> dict[str, Any]:
     """Take the flags of the group `text` out of `options`, and refuse faulty ones at once."""
     taken = {name: options.pop(name) for name in ("glossary", "protect", "prepare")}
-    taken["glossary"] = read_glossary(taken["glossary"], encoding)
+    taken["glossary"] = read_glossary(taken["glossary"], options.pop("glossary_encoding"))
     Preparation().with_options(**taken)
     return taken
 
@@ -96,7 +96,7 @@ def translate(
 ) -> None:
     """Translate lines of text with MODEL, a model folder or a CTranslate2 export."""
     glossary = options["glossary"]
-    text_options = take_text_options(options, encoding) | {
+    text_options = take_text_options(options) | {
         "too_long": too_long,
         "language": language,
     }
@@ -249,7 +249,7 @@ def evaluate(
     streams.check_standard_output()
     encoding, shortlist = options["encoding"], options.pop("shortlist")
     metric = {name: options.pop(name) for name in ("tokenize", "lowercase")}
-    text_options = take_text_options(options, encoding)
+    text_options = take_text_options(options)
     pairs = _test_pairs(options)
     numbered = list(enumerate(pairs, start=1))
     usable = [(number, *pair) for number, pair in numbered if all(pair)]

@@ -11,6 +11,7 @@ from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import Pair, clean
 
 _HEADING = re.compile(r"(?i)(source |target )?(term|word)s?|translations?")
+_NOTES = re.compile(r"(?i)source|reference|text|sentence|phrase|segment|original|language")
 
 
 def read_glossary(
@@ -29,7 +30,8 @@ def read_glossary(
     except InputError as error:  # the flags that describe a corpus do not apply here
         cause = re.split(r"(?<=\.) (?=[^.]*--(?:columns|pairs-format|source))", str(error))
         mend = " A glossary has one column or language for terms, and one for translations."
-        raise InputError(cause[0] + mend * (len(cause) > 1)) from None
+        message = cause[0].replace("--encoding", "--glossary-encoding")
+        raise InputError(message + mend * (len(cause) > 1)) from None
     terms: dict[str, str] = {}
     for source, target in filter(any, pairs):
         if not (source and target):
@@ -82,6 +84,15 @@ def _named_columns(path: PathLike, row: list[str], is_first: bool) -> list[int] 
     # Further down, "English" and "Englisch" are a term and its translation.
     if len(known) < 2 or not (is_first or all(len(row[i].split("-")[0]) == 2 for i in known)):
         return None
-    source, target = (row[i] for i in known[:2])
-    warnings.warn(f"{path}: {source}, {target} is taken as its header.", stacklevel=4)
+    source, target, *others = (row[i] for i in known)
+    if more := [name for name in others if not _NOTES.search(name)]:
+        raise InputError(
+            f"{path} has columns for {', '.join([source, target, *more])}. Keep two, or rename "
+            "the two that you mean to source and target."
+        )
+    warnings.warn(
+        f"{path}: {source}, {target} is taken as its header, so its terms go from {source} to "
+        f"{target}.",
+        stacklevel=4,
+    )
     return known[:2]

@@ -12,10 +12,13 @@ from keras_transformer.files import PathLike
 
 TIME = r"\d+:\d\d?(?::\d\d?)?(?:[,.:]\d+)?"
 _LINE_WIDTH = 42  # a longer cue of one line gets a second, as subtitlers' guides have it
-_TAG = r"</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}|\\[Nn](?![a-z])"
+_TAG = r"</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}"
+_BREAK = r" *\\(?:[Nh]|n(?![a-z])) *"
+_FRAME = r"[\[\]♪♫]"  # round a sound, a name or a song
 _LEADING_TAGS = rf"(?:\s|{_TAG})*"
 _SPEAKER = r"(?:[-–—]|>>|&gt;&gt;)(?![-–—\d]) *"
-_TURN = re.compile(rf"{_LEADING_TAGS}?(?:{_SPEAKER}|<v[ .]|[A-Z][A-Z .]+: )")
+_NAME = r"[A-Z][A-Z .]+: "
+_TURN = re.compile(rf"{_LEADING_TAGS}?(?:{_SPEAKER}|<v[ .]|{_NAME})")
 
 
 class Cues(TextDocument):
@@ -48,8 +51,9 @@ class Cues(TextDocument):
     def _add_turn(self, turn: list[int], is_alone: bool) -> None:
         start, stop = self._starts[turn[0]], self._starts[turn[-1] + 1] - 1
         text = segments.unwrapped(self.text[start:stop])
-        speaker = found[0] if (found := re.match(_LEADING_TAGS + _SPEAKER, text)) else ""
-        parts = segments.cut_out(text[len(speaker) :], _TAG, lambda x: segments.tag_code(x[0]))
+        found = re.match(f"{_LEADING_TAGS}(?:{_SPEAKER}(?:{_NAME})?|{_NAME})", text)
+        speaker = found[0] if found else ""
+        parts = _parts(text[len(speaker) :])
         parts = [
             Code("cut", speaker),
             *(self.unescape(x) if isinstance(x, str) else x for x in parts),
@@ -67,11 +71,26 @@ class Cues(TextDocument):
         """Each character as it is written, and each tag, with its width on the screen."""
         for part in parts:
             if isinstance(part, Code):
-                yield part.original, 0
+                yield part.original, len(part.original) * bool(re.fullmatch(_FRAME, part.original))
             else:
                 for character in part.replace("-->", "→"):
                     is_wide = unicodedata.east_asian_width(character) in "WF"
                     yield self.escape(character), 1 + is_wide
+
+
+def _parts(text: str) -> Parts:
+    aside = re.match(rf"{_LEADING_TAGS}(\()[^()]*(\))", text)  # (laughs), and not a word (or two)
+    ends = (aside.start(1), aside.start(2)) if aside else ()
+
+    def code(match: re.Match[str]) -> str | Code:
+        if match["round"]:
+            return Code("cut", match[0]) if match.start() in ends else match[0]
+        if match["tag"]:
+            return segments.tag_code(match[0])
+        return Code("cut" if match["frame"] else "break", match[0])
+
+    pattern = rf"(?P<tag>{_TAG})|(?P<round>[()])|(?P<frame>{_FRAME})|{_BREAK}"
+    return segments.cut_out(text, pattern, code)
 
 
 def _wrapped(atoms: list[tuple[str, int]], count: int) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from keras_transformer.corpora.languages import is_code
+from keras_transformer.corpora.languages import agree, is_code, tag_of
 from keras_transformer.corpora.opening import open_bytes
 from keras_transformer.documents.markdown import Markdown
 from keras_transformer.documents.po import Po
@@ -36,4 +36,15 @@ def read_document(
                 f"{path} ends in none of {', '.join(SUFFIXES)}. Rename it or, for plain lines of "
                 "text, use the translate command."
             )
-    return SUFFIXES[suffix](path, encoding, target_language)
+    document = SUFFIXES[suffix](path, encoding, target_language)
+    declared = document.target_language
+    if (
+        target_language
+        and is_code(declared)
+        and not agree(tag_of(declared), tag_of(target_language))
+    ):
+        raise InputError(
+            f"{path} is for translations into {declared}, but --target-language is "
+            f"{target_language}. Use that language's file, or change the language in this one."
+        )
+    return document

@@ -15,7 +15,7 @@ _FRONT_MATTER = re.compile(
 )
 # Lines of a paragraph that direct a site's generator.
 _DIRECTIVE = re.compile(r"\[![A-Za-z]+\]|\[TOC\]$|:::|!!! |\?\?\?|\{[{%].*[%}]\}$|import .* from ")
-_TASK = re.compile(r"\[[ xX]\] +")
+_TASK = re.compile(r"\[[ xX]\] +|: +")  # or the mark of a definition
 _STARTS_A_BLOCK = r"(?m)^(\d{1,9}(?=[.)](?: |$))|(?=(?:#+|[-+*])(?: |$)|>|[-=]+$|~~~|\[[^\]]*\]:))"
 _HTML_TAG = r"""<(?:[^<>"']|"[^"]*"|'[^']*')*>"""
 _HTML_FRAME = re.compile(
@@ -52,7 +52,10 @@ class Markdown(TextDocument):
     def _add_lines(self, first: int, lines: list[str], markup: str) -> None:
         """A paragraph or a heading, whose `lines` lack the marks of the lists and quotes around."""
         numbered = enumerate((line.lstrip() for line in lines), start=first)
-        for stays, group in itertools.groupby(numbered, lambda x: bool(_DIRECTIVE.match(x[1]))):
+        definitions = list(itertools.accumulate(x.lstrip().startswith(": ") for x in lines))
+        for (stays, _), group in itertools.groupby(
+            numbered, lambda x: (bool(_DIRECTIVE.match(x[1])), definitions[x[0] - first])
+        ):
             if stays:
                 continue
             numbers, texts = zip(*group, strict=True)

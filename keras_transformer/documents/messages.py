@@ -8,10 +8,15 @@ from keras_transformer.documents.segments import Code, Parts, cut_out
 # Placeholders that `text/patterns.py` leaves alone, since in prose they may be something else.
 _PLACEHOLDER = (
     r"\\(?:0[0-7]{2}|x1[bB])(?:\[[\d;]*m)?"
-    r"|(?<![\w%/=])%(?!%|[A-Za-z_]{3,}%)(?:\d+\$|\(\w+\))?[-+0#']*\d*(?:\.\d+)?"
+    r"|%L(?:\d+|n)\b|(?<![\w%/=])%(?!%|[A-Za-z_]{3,}%)(?:\d+\$|\(\w+\))?[-+0#']*\d*(?:\.\d+)?"
     r"(?:<PRI\w+>|(?:hh?|ll?|[jztL])?[A-Za-z])(?:[-:/.]?%[A-Za-z])*|(?<![\w$])\$[a-z]\w*"
 )
 _OPTION = r"(?<![^\s\[(|'\"“‘])--?[A-Za-z][\w-]*(?:=[A-Z_]+)?"
+_SHORTCUT = r"\b(?:(?:Ctrl|Alt|Shift|Cmd|Meta|Super)[+-])+(?:\w+|\S)"
+_FILES = (  # paths, and filters such as (*.png *.jpg);;
+    r"""(?<![^\s\[('"“‘])(?:[A-Za-z]:\\|(?:~|\.\.?)?/[\w.-]+/|[~.]/)(?:[\w./\\-]*[\w/\\])?"""
+    r"|\(\*[^()%{\n]*\)(?:;;)?|\*\.\w+"
+)
 # A line goes on in the next unless it ends a sentence, or the next is blank, indented or an item.
 _CUT = (
     r"(?<=[.!?:;。！？：])[ \t]*\r?\n\s*|(?<!\s)[ \t]*\r?\n(?:\s+|(?=[-*•]|\d+[.)] ))"
@@ -30,7 +35,8 @@ def has_choices(text: str) -> bool:
 
 def message_parts(text: str, with_choices: bool = False) -> Parts:
     """`text`, with codes for its layout, its placeholders and the frame of ICU's choices."""
-    words = f"{_PLACEHOLDER}|{_OPTION}" + (r"|#|\{\{[^{}]*\}\}|\{\w+\}" if with_choices else "")
+    words = f"{_PLACEHOLDER}|{_OPTION}|{_SHORTCUT}|{_FILES}"
+    words += r"|#|\{\{[^{}]*\}\}|\{\w+\}" if with_choices else ""
     cuts = f"{_ICU}|{_CUT}" if with_choices else _CUT
 
     # The translator protects these whole, with whatever is inside them.
@@ -71,5 +77,6 @@ def put_access_key(text: str, key: tuple[str, str, int] | None) -> str:
 
 
 def _letters(text: str) -> dict[int, str]:
-    """The letters and digits outside placeholders, by their places."""
-    return {x.start(): x[0] for x in re.finditer(r"[%$]\S+|[^\W_]", text) if len(x[0]) == 1}
+    """The letters and digits outside placeholders, shortcuts and paths, by their places."""
+    found = re.finditer(rf"[%$]\S+|{_SHORTCUT}|{_FILES}|[^\W_]", text)
+    return {x.start(): x[0] for x in found if len(x[0]) == 1}

@@ -32,6 +32,7 @@ class Po(TextDocument):
         self.mark = ""  # gettext takes none
         catalogue = po.parse(path, self.text)
         self.language = catalogue.metadata.get("X-Source-Language", "")
+        self.target_language = catalogue.metadata.get("Language", "")
         entries = [entry for entry in catalogue if not entry.obsolete]
         places = list(_ENTRY.finditer(self.text))
         header = next((x for x in places if not x["context"] and _is_blank(x["id"])), None)
@@ -56,12 +57,14 @@ class Po(TextDocument):
         self._set_header(header, fields)
 
         line, done, seen, repeated = 1, 0, set(), []
-        for entry, place in zip(entries, (x for x in places if x is not header), strict=True):
+        in_order = iter(entries)
+        for place in places:
             line += self.text.count("\n", done, place.start())
+            entry = polib.POEntry() if place is header else next(in_order)
             if (entry.msgctxt, entry.msgid) in seen:
                 repeated.append(line)
             seen.add((entry.msgctxt, entry.msgid))
-            if entry.msgstr or any(entry.msgstr_plural.values()):
+            if entry.msgstr or (entry.msgstr_plural and all(entry.msgstr_plural.values())):
                 self.kept += 1
             elif entry.msgid:
                 self._add(entry, place, done, line)
@@ -75,13 +78,15 @@ class Po(TextDocument):
 
     def _add(self, entry: Any, place: re.Match[str], comments: int, line: int) -> None:
         sources = self._sources(entry)
+        given = {f"msgstr[{index}]": text for index, text in entry.msgstr_plural.items() if text}
+        wanted = dict.fromkeys(text for name, text in sources.items() if name not in given)
         found: dict[str, str] = {}
 
         def put(source: str, key: Any, parts: Parts) -> None:
             found[source] = messages.put_access_key(joined(parts), key)
-            if found.keys() < set(sources.values()):
+            if found.keys() < wanted.keys():
                 return
-            forms = (_field(name, found[text]) for name, text in sources.items())
+            forms = (_field(name, given.get(name) or found[text]) for name, text in sources.items())
             self.replace(*place.span("forms"), "\n".join(forms))
             flags = re.compile("(?m)^[ \t]*#,").search(self.text, comments, place.start())
             if flags is None:
@@ -89,7 +94,7 @@ class Po(TextDocument):
             elif not entry.fuzzy:
                 self.replace(flags.end(), flags.end(), " fuzzy,")
 
-        for source in dict.fromkeys(sources.values()):
+        for source in wanted:
             text, key = messages.take_access_key(source)
             parts = messages.message_parts(text, messages.has_choices(text))
             self.segments.append(Segment(line, parts, functools.partial(put, source, key)))

@@ -37,12 +37,13 @@ class Document:
         segments: What there is to translate.
         kept: The number of translations that it already has.
         language: That of its text, if it says.
+        target_language: That of its translations, if it says.
     """
 
     def __init__(self) -> None:
         self.segments: list[Segment] = []
         self.kept = 0
-        self.language = ""
+        self.language = self.target_language = ""
 
     def content(self) -> bytes:
         """The file, with the translations that have been put into it."""

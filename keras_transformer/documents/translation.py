@@ -63,7 +63,7 @@ def check_output(path: PathLike, output: PathLike) -> None:
         raise InputError(f"{output} is also the input. Choose another --output.")
     formats = {SUFFIXES.get(file.suffix.lower()) for file in (path, output)}
     if len(formats - {None}) > 1:
-        raise InputError(f"Formats are not converted: name the output {output.stem}{path.suffix}.")
+        raise InputError(f"Formats are not converted: the output must end in {path.suffix} too.")
 
 
 def translate_document(

@@ -31,6 +31,7 @@ class Xliff(Document):
             raise InputError(f"{path} is XML that starts with <{name_of(root)}>, not XLIFF.")
         for unit in root.iter(*(f"{{*}}{name}" for name in xliff.UNITS)):
             self.language = self.language or xliff.source_language(unit)
+            self.target_language = inherited(unit, "target-language") or root.get("trgLang", "")
             if inherited(unit, "translate") != "no":
                 for segment in xliff.segments(unit):
                     self._add(segment, xliff.original_data(unit))
@@ -52,16 +53,28 @@ class Xliff(Document):
         if source is None or xliff.is_blank(source):
             return
         text = "".join(source.itertext())
+        divided = segment.find("{*}seg-source")
         if not xliff.is_blank(target):  # some tools start a target as a copy of its source
             is_copy = "".join(target.itertext()).split() == text.split()
             is_ours = segment.get("subState") == "mt:needs-review"
             if is_ours or not (is_copy and xliff.state_of(segment, target) in xliff.NOT_BEGUN):
                 self.kept += 1
-                return
-        divided = segment.find("{*}seg-source")
+                return None if divided is None else self._add_gaps(divided, target, data)
         last = source if divided is None else divided
         parts = list(_parts(last, data, messages.has_choices(text)))
         self.segments.append(Segment(source.sourceline, parts, functools.partial(_put, last)))
+
+    def _add_gaps(self, source: Any, target: Any, data: Mapping[str, str]) -> None:
+        """The sentences that are still blank in a unit whose translation has been begun."""
+        sentences = {x.get("mid"): x for x in source.iterfind(".//{*}mrk[@mtype='seg']")}
+        for gap in target.iterfind(".//{*}mrk[@mtype='seg']"):
+            sentence = sentences.get(gap.get("mid"))
+            if xliff.is_blank(gap) and not xliff.is_blank(sentence):
+                parts = list(
+                    _parts(sentence, data, messages.has_choices("".join(sentence.itertext())))
+                )
+                put = functools.partial(_fill, target, gap)
+                self.segments.append(Segment(sentence.sourceline, parts, put))
 
 
 def _parts(element: Any, data: Mapping[str, str], choices: bool) -> Iterator[str | Code]:
@@ -101,8 +114,13 @@ def _put(source: Any, parts: Parts) -> None:
         target.tail, source.tail = source.tail, segment.text if before is None else before.tail
         if space := source.get(f"{XML}space"):
             target.set(f"{XML}space", space)
-    target.text, target[:] = None, []
-    current = target
+    _fill(target, target, parts)
+
+
+def _fill(target: Any, current: Any, parts: Parts) -> None:
+    """Write `parts` into `current`, which is `target` or a sentence of it, and ask for a review."""
+    segment = target.getparent()
+    current.text, current[:] = None, []
     for part in parts:
         original = part if isinstance(part, str) else part.original
         if isinstance(original, tuple):
