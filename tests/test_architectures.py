@@ -213,6 +213,55 @@ def test_any_layer_can_be_the_encoder(make, shape, tmp_path):
     np.testing.assert_array_equal(served(source=source)["ids"], expected)
 
 
+def test_a_recurrent_encoder_hides_its_padding():
+    layers, target = keras.layers, np.array([[2, 5]])
+    both_ways = layers.Bidirectional(layers.LSTM(4, return_sequences=True))
+    frames = np.random.default_rng(0).normal(size=(1, 3, 3)).astype("float32")
+    for encoder in (speech_encoder(), keras.Sequential([layers.Masking(), both_ways])):
+        model = kt.Transformer(1, 16, 2, 24, target_vocab_size=12, encoder=encoder)
+        plain, padded = (model((np.pad(frames, [(0, 0), (0, n), (0, 0)]), target)) for n in (0, 3))
+        np.testing.assert_allclose(padded, plain, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"encoder": lambda size: kt.Encoder(1, 16, 4, 24, size)}, "agree in num_heads"),
+        ({"encoder": lambda size: kt.PositionalEmbedding(size, 16)}, "no encoder but"),
+        ({"attention_options": lambda _: {"rotary": True}}, "in cross-attention"),
+    ],
+)
+def test_what_ctranslate2_would_compute_differently_is_refused(
+    translator, options, named, tmp_path
+):
+    size = translator.tokenizer.vocab_size
+    model = small_model(size, **{name: make(size) for name, make in options.items()})
+    with pytest.raises(kt.InputError, match=named):
+        kt.Translator(model, translator.tokenizer).export(tmp_path, "ctranslate2")
+
+
+def test_an_export_refuses_a_quantisation_that_it_cannot_read(translator, tmp_path):
+    model = small_model(translator.tokenizer.vocab_size)
+    model.quantize("float8")
+    for format, named in (("ctranslate2", "cannot read float8"), ("litert", "the original")):
+        with pytest.raises(kt.InputError, match=named):
+            kt.Translator(model, translator.tokenizer).export(tmp_path, format)
+
+
+@pytest.mark.slow
+def test_a_translator_with_its_own_encoder_is_fine_tuned(translator, tmp_path):
+    size = translator.tokenizer.vocab_size
+    encoder = keras.Sequential([keras.layers.Embedding(size, 8, mask_zero=True)])
+    start = kt.Translator(small_model(size, encoder=encoder), translator.tokenizer)
+    start.save(tmp_path / "start")
+    pairs, options = kt.demo_pairs(60), {"steps": 3, "keep_best": "loss", "batch_tokens": 256}
+    tuned = kt.train(
+        pairs, tmp_path / "run", valid_pairs=pairs[:4], init=tmp_path / "start", **options
+    )
+    sides = list(zip(*pairs[:4], strict=True))
+    assert sum(tuned.score(*sides)) > sum(start.score(*sides))
+
+
 def test_an_encoder_must_give_a_sequence():
     model = kt.Transformer(1, 16, 2, 24, None, 12, encoder=keras.layers.Conv2D(4, 2))
     with pytest.raises(ValueError, match=r"one tensor \[batch, S, width\]"):

@@ -301,6 +301,18 @@ def test_html_keeps_its_markup_and_escapes_its_text(url):
     assert post(url, PAGE, format="html").json() == {"translatedText": expected}
 
 
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<ul><li translate="no">No<ul><li>no</ul>no<li>One</ul><p>Two</p>',
+        '<div><p class="notranslate">No <b>no</b><br>no</div>One<p translate="no">no<p>Two',
+        '<table><tr translate="no"><td>No<td>no<tr><td>One<td translate="no">no</table>Two',
+    ],
+)
+def test_an_element_that_is_left_alone_needs_no_end_tag(page):
+    assert [x.text for x in paragraphs(page) if not isinstance(x, str)] == ["One", "Two"]
+
+
 def test_a_closing_tag_stays_with_its_sentence(url):
     text = "<b>A girl sings.</b> <i>A boy reads.</i>"
     assert post(url, text, format="html").json() == {"translatedText": text}

@@ -13,6 +13,7 @@ from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.overrides import is_ours
+from keras_transformer.layers.quantized import quick_collections
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Config, Tensor
 
@@ -173,7 +174,8 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         """`keras.Model.quantize`. Our unbuilt layers let it pass, so this checks for weights."""
         if not self.weights:
             raise ValueError("The model has no weights yet to quantise. Call or build it first.")
-        return super().quantize(*args, **kwargs)
+        with quick_collections():
+            return super().quantize(*args, **kwargs)
 
     def export(
         self,

@@ -11,7 +11,7 @@ from keras_transformer.interop.export_folder import Parts, export_folder, write_
 from keras_transformer.layers import GatedFeedForward, RelativeAttention, RMSNorm, gelu_tanh
 from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.overrides import custom_classes
-from keras_transformer.layers.quantized import float_kernel
+from keras_transformer.layers.quantized import float_kernel, quantized_parts
 
 _ACTIVATIONS = {
     keras.activations.relu: "RELU",
@@ -26,7 +26,10 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
     """Export to `folder`, with float32 or int8 weights."""
     model, tokenizer = parts.model, parts.tokenizer
     reasons = [f"it would lose the subclass {name}" for name in custom_classes(model)]
-    reasons += _unsupported(model.encoder) if isinstance(model.encoder, Encoder) else []
+    if not isinstance(model.encoder, Encoder):
+        reasons.append("it has no encoder but the paper's")
+    elif not reasons:
+        reasons = _unsupported(model)
     if reasons:
         raise InputError(
             f"CTranslate2 cannot run this model: {'; '.join(reasons)}. Export a SavedModel."
@@ -59,17 +62,29 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
         write_sentencepiece_models(tokenizer, temporary)
 
 
-def _unsupported(encoder: Any) -> list[str]:
-    layer, reasons = encoder.layers[0], []
+def _unsupported(model: Any) -> list[str]:
+    layer, other = model.encoder.layers[0], model.decoder.layers[0]
+    ours, theirs = _settings(layer), _settings(other)
+    reasons = [f"its two stacks must agree in {x}" for x in ours if ours[x] != theirs[x]]
+    reasons += [f"it cannot read {x}" for x in {*quantized_parts(model).values()} - {"int8"}]
     if layer.activation not in _ACTIVATIONS:
         name = getattr(layer.activation, "__name__", repr(layer.activation))
         reasons.append(f"it has no activation {name}")
-    absolute, relative = _positions(encoder).any(), _classes(layer)["relative_attention_bias"]
-    if _rotary(layer) and absolute and not layer.norm_first:
-        reasons.append("it can add sinusoids to rotary positions only with `norm_first`")
-    if relative and (absolute or _rotary(layer)):
-        reasons.append("it can add no other positions to those of RelativeAttention")
-    return reasons
+    if other.cross_attention.get_config().get("rotary"):
+        reasons.append("it has no rotary positions in cross-attention")
+    for stack in (model.encoder, model.decoder):
+        absolute, rotary = _positions(stack).any(), _rotary(stack.layers[0])
+        if rotary and absolute and not layer.norm_first:
+            reasons.append("it can add sinusoids to rotary positions only with `norm_first`")
+        if ours["relative_attention_bias"] and (absolute or rotary):
+            reasons.append("it can add no other positions to those of RelativeAttention")
+    return list(dict.fromkeys(reasons))
+
+
+def _settings(layer: Any) -> dict[str, Any]:
+    """What CTranslate2 takes once for the whole model."""
+    names = ("d_model", "num_heads", "norm_first", "norm_epsilon", "activation")
+    return {name: getattr(layer, name) for name in names} | _classes(layer)
 
 
 def _classes(layer: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from keras_transformer.generation.planning import plan_translation
 from keras_transformer.interop.export_folder import Parts, export_folder, write_tokenizer
 from keras_transformer.layers.copying import copy_model
 from keras_transformer.layers.overrides import custom_classes
+from keras_transformer.layers.quantized import quantized_parts
 
 
 def write(
@@ -24,6 +25,11 @@ def write(
     length = min(64, positions) if max_source_length is None else max_source_length
     if not 2 <= length <= positions:
         raise InputError(f"--max-source-length is from 2 to the model's {positions}, not {length}.")
+    if quantized_parts(parts.model):
+        raise InputError(
+            "LiteRT cannot take a model that Keras has quantised. Export the original with "
+            "--quantize int8."
+        )
     if parts.model.compute_dtype != "float32":
         parts = parts._replace(model=copy_model(parts.model, dtype="float32"))
     model, options = parts.model, DecodingOptions(max_length=max_length)

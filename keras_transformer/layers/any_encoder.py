@@ -5,10 +5,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.types import Shape
 
 _EXAMPLE_LENGTH = 64  # enough to outlast a few strides
+_RECURRENT = (keras.layers.RNN, keras.layers.Bidirectional, keras.layers.TimeDistributed)
 
 
 def build_encoder(encoder: keras.layers.Layer, source_shape: Shape) -> int:
@@ -17,6 +19,9 @@ def build_encoder(encoder: keras.layers.Layer, source_shape: Shape) -> int:
         if not encoder.built:
             encoder.build(source_shape)
         return encoder.embedding.d_model
+    for layer in all_layers(encoder):
+        if isinstance(layer, _RECURRENT):  # each computes its mask, but in Keras 3.16 drops it
+            layer.supports_masking = True
     shape = getattr(encoder(keras.KerasTensor((None, *source_shape[1:]))), "shape", None)
     if shape is None or len(shape) != 3 or shape[-1] is None:
         raise ValueError(

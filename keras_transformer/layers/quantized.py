@@ -1,5 +1,9 @@
 """Which layers of a model are quantised. Keras saves that only for those of a Functional one."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
+
 import keras
 import numpy as np
 
@@ -21,9 +25,23 @@ def pass_over_if_unused(layer: keras.layers.Layer) -> None:
 def quantize_parts(model: keras.layers.Layer, modes: dict[str, str]) -> None:
     """Quantise the layers at these paths, so that they can take stored weights."""
     parts = parts_by_path(model) if modes else {}
-    for path, mode in modes.items():
-        if parts[path].quantization_mode is None:
-            parts[path].quantize(mode)
+    with quick_collections() if modes else contextlib.nullcontext():
+        for path, mode in modes.items():
+            if parts[path].quantization_mode is None:
+                parts[path].quantize(mode)
+
+
+@contextlib.contextmanager
+def quick_collections() -> Iterator[None]:
+    """Keras collects garbage after each layer that it quantises: 0.4 s for TensorFlow's objects."""
+    is_ours = not gc.get_freeze_count()  # else the program has set them aside already
+    if is_ours:
+        gc.freeze()
+    try:
+        yield
+    finally:
+        if is_ours:
+            gc.unfreeze()
 
 
 def float_kernel(layer: keras.layers.Dense) -> np.ndarray:

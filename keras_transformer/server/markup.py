@@ -15,6 +15,15 @@ _INLINE = frozenset(
 )
 _VOID = frozenset("area base br col embed hr img input link meta source track wbr".split())
 _NOT_PROSE = frozenset("code kbd math pre samp script style svg textarea tt var".split())
+# Elements whose end tag may be left out, each with the start tags that then end it. So does <p>.
+_ENDED_BY = {
+    **dict.fromkeys(["td", "th"], ("td", "th", "tr", "tbody", "tfoot")),
+    **dict.fromkeys(["dt", "dd"], ("dt", "dd")),
+    "tr": ("tr", "tbody", "tfoot"),
+    "li": ("li",),
+    "option": ("option", "optgroup"),
+}
+_LISTS = frozenset("ul ol menu dl table select".split())
 
 
 class Token(NamedTuple):
@@ -89,7 +98,7 @@ class _Parser(HTMLParser):
         super().__init__()
         self.starts = [(0, "block")]
         self._lines = [0, *(found.end() for found in re.finditer("\n", source))]
-        self._skipped: list[str] = []  # that element's name, once for each that is open
+        self._skipped: list[str] = []  # that element's name, and those that are open in it
 
     def _note(self, kind: str) -> None:
         line, column = self.getpos()
@@ -99,20 +108,31 @@ class _Parser(HTMLParser):
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         values = {name: (value or "").lower().split() for name, value in attrs}
         refused = values.get("translate") == ["no"] or "notranslate" in values.get("class", ())
+        if self._skipped and self._is_ended_by(tag):
+            self._skipped.clear()
         if tag in _VOID:
             self.handle_startendtag(tag, attrs)
         elif self._skipped:
-            self._skipped += [tag] * (tag == self._skipped[0])
+            self._skipped.append(tag)
         elif refused or tag in _NOT_PROSE:
             self._note("word" if tag in _INLINE else "block")
             self._skipped.append(tag)
         else:
             self._note("open" if tag in _INLINE else "block")
 
+    def _is_ended_by(self, tag: str) -> bool:
+        if self._skipped[0] == "p":
+            return tag not in {*_INLINE, "br", "button", "label", "script"}
+        return tag in _ENDED_BY.get(self._skipped[0], ()) and _LISTS.isdisjoint(self._skipped)
+
     def handle_endtag(self, tag: str) -> None:
+        ends_a_parent = tag not in self._skipped and tag not in _INLINE
+        if ends_a_parent and self._skipped and self._skipped[0] in ("p", *_ENDED_BY):
+            self._skipped.clear()
         self._note("close" if tag in _INLINE else "block")
-        if tag in self._skipped[-1:]:
-            self._skipped.pop()
+        if tag in self._skipped:
+            while self._skipped.pop() != tag:
+                pass
 
     def handle_startendtag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         self._note("mark" if tag in _INLINE else "block")

@@ -80,7 +80,7 @@ def shape_of(model: Transformer) -> dict[str, int]:
 
 def settings_of(model: Transformer) -> dict[str, Any]:
     """What a recipe takes over from the model that it fine-tunes."""
-    layer = model.encoder.layers[0]
+    layer = model.decoder.layers[0]
     settings = {name: getattr(layer, name) for name in ("d_model", *DROPOUT)}
     return settings | {"max_seq_len": model.max_seq_len}
 
