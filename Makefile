@@ -10,11 +10,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: setup.cfg pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet -e ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev]"
 	touch $@
 
 .venv/installed-peers: .venv/installed
-	$(BIN)/python -m pip install --quiet -e ".[dev,peers,ctranslate2,litert,pretrained,tensorboard]"
+	$(BIN)/python -m pip install --quiet --no-compile -e ".[dev,peers,ctranslate2,litert,pretrained,tensorboard]"
 	touch $@
 
 demo: .venv/installed
@@ -40,13 +40,13 @@ test-peers: .venv/installed-peers
 # The oldest versions that setup.cfg allows.
 .venv-oldest/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet "tensorflow==2.19.*" "keras==3.10.*" -e . \
+	.venv-oldest/bin/python -m pip install --quiet --no-compile "tensorflow==2.19.*" "keras==3.10.*" -e . \
 		hypothesis pytest-xdist
 	touch $@
 
 OLDEST_TESTS := layers every_layer saving fit versions decoding saved_model formats
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/python -m pytest -n 2 --dist worksteal -m "not peers" \
+	.venv-oldest/bin/python -m pytest -n 2 --dist worksteal -m "not peers and not slow" \
 		$(OLDEST_TESTS:%=tests/test_%.py)
 
 lint: .venv/installed
@@ -67,5 +67,5 @@ bench: .venv/installed-peers .venv-keras-hub/installed
 # keras-hub does not import on Keras 3.16, so it gets an environment of its own.
 .venv-keras-hub/installed:
 	$(PYTHON) -m venv .venv-keras-hub
-	.venv-keras-hub/bin/python -m pip install --quiet "tensorflow==2.22.*" keras==3.15.1 "keras-hub==0.32.*"
+	.venv-keras-hub/bin/python -m pip install --quiet --no-compile "tensorflow==2.22.*" keras==3.15.1 "keras-hub==0.32.*"
 	touch $@

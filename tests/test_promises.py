@@ -52,4 +52,5 @@ def test_the_releases_examples_and_docs_run_unchanged(tmp_path):
         file.extractall(tmp_path, filter="data")
     tests = ["tests/test_examples.py", "tests/test_subclassing.py", "-k"]
     tests += ["not links and not all_the_way"]
-    assert " passed" in python("-m", "pytest", "-v", "-p", "no:xdist", *tests, cwd=tmp_path)
+    quickly = "import gc, pytest; gc.set_threshold(50_000, 20, 20); exit(pytest.main())"
+    assert " passed" in python("-c", quickly, "-v", "-p", "no:xdist", *tests, cwd=tmp_path)

@@ -71,6 +71,7 @@ def stop_after_new_checkpoint(command, folder, signal_number):
         # Each step saves, so the next save is never far off.
         while signal_number == signal.SIGKILL and not list(folder.glob("training/.unfinished*")):
             assert process.poll() is None
+            time.sleep(0.0005)
         process.send_signal(signal_number)
         return process.communicate()[1], process.returncode
 

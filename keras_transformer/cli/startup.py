@@ -1,6 +1,7 @@
 """Starting TensorFlow quietly, and importing a user's classes."""
 
 import contextlib
+import gc
 import importlib.util
 import logging
 import os
@@ -17,6 +18,8 @@ def start_tensorflow(task: str, code: Sequence[str] = ()) -> None:
     """Set the process up for `task`, import TensorFlow, and then the user's Python files."""
     if "tensorflow" not in sys.modules:
         configure_cpu(task)
+        # Importing and tracing make millions of objects that last. Do not look them over so often.
+        gc.set_threshold(50_000, 20, 20)
         os.environ["KERAS_BACKEND"] = "tensorflow"
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         with quiet():

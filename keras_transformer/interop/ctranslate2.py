@@ -97,7 +97,7 @@ def _classes(layer: Any) -> dict[str, Any]:
 
 
 def _positions(stack: Any) -> np.ndarray:
-    return np.asarray(stack.embedding.position_table())
+    return np.array(stack.embedding.position_table())
 
 
 def _rotary(layer: Any) -> float | None:
@@ -117,7 +117,7 @@ def _output_bias(parts: Parts) -> np.ndarray:
 
 def _fill_stack(spec: Any, embedding_spec: Any, stack: Any) -> None:
     embedding, first = stack.embedding, stack.layers[0]
-    embedding_spec.weight = np.asarray(embedding.embed_tokens(np.arange(embedding.vocab_size)))
+    embedding_spec.weight = np.array(embedding.embed_tokens(np.arange(embedding.vocab_size)))
     spec.scale_embeddings = False  # that has done it
     if hasattr(spec, "position_encodings"):
         spec.position_encodings.encodings = _positions(stack)
