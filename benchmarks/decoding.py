@@ -6,6 +6,7 @@ end a sentence by themselves, so every system is held to the same number of toke
 
 import argparse
 import json
+import pickle
 import sys
 import tempfile
 from pathlib import Path
@@ -23,6 +24,20 @@ def untrained(size: str, tokenizer: kt.Tokenizer) -> kt.Translator:
     sizes = recipe.num_layers, recipe.d_model, recipe.num_heads, recipe.dff
     options = {"num_decoder_layers": recipe.num_decoder_layers, "tie_embeddings": "all"}
     return kt.Translator(kt.Transformer(*sizes, *[tokenizer.vocab_size] * 2, **options), tokenizer)
+
+
+def write_shortlists(translator: kt.Translator, pairs: list[tuple[str, str]], folder: Path) -> None:
+    """Ours for each batch, and the same links as CTranslate2's vocabulary map."""
+    sources, targets = zip(*pairs, strict=True)
+    lexicon, pieces = translator.make_shortlist(targets, sources), translator.tokenizer.vocabulary
+    (folder / "lexicon.pickle").write_bytes(pickle.dumps(lexicon))
+    rows = {"": (-lexicon.shares).argsort()[:500]}  # these are always allowed
+    for piece, ids, chances in zip(pieces, lexicon.translations, lexicon.chances, strict=True):
+        rows[piece] = ids[chances > 0.02]
+    lines = (
+        f"{key}\t{' '.join(pieces[i] for i in ids)}\n" for key, ids in rows.items() if len(ids)
+    )
+    (folder / "ct2" / "vmap.txt").write_text("".join(lines), "utf-8")
 
 
 def main() -> None:
@@ -54,16 +69,16 @@ def main() -> None:
             translator.save(folder / "model")
             translator.export(folder / "ct2", "ctranslate2")
             (folder / "jobs.json").write_text(json.dumps(jobs))
-            shortlist = translator.make_shortlist(target for _, target in pairs)
-            (folder / "shortlist.json").write_text(json.dumps(sorted(shortlist)))
+            write_shortlists(translator, pairs, folder)
             run(size, folder, arguments.rounds)
 
 
 def run(size: str, folder: Path, rounds: int) -> None:
-    systems = "ours configured shortlist xla uncached ct2_batches ct2_threads ct2_int8".split()
-    ours, configured, short, xla, uncached, batches, threads, int8 = workers = [
-        turns.Worker(sys.executable, WORKER, system, folder) for system in systems
-    ]
+    names = (
+        "ours configured shortlist lexicon xla uncached ct2_batches ct2_threads ct2_int8 ct2_map"
+    )
+    workers = [turns.Worker(sys.executable, WORKER, name, folder) for name in names.split()]
+    ours, configured, short, lexicon, xla, uncached, batches, threads, int8, mapped = workers
     both = {
         "keras_transformer, from plain Python": ours,
         "Ours after `configure_cpu`": configured,
@@ -71,7 +86,11 @@ def run(size: str, folder: Path, rounds: int) -> None:
         "CTranslate2, all cores on a batch": threads,
         "CTranslate2 in int8, a batch on each core": int8,
     }
-    with_shortlist = both | {"Ours with a shortlist": short}
+    with_shortlist = both | {
+        "Ours with a shortlist": short,
+        "Ours with a shortlist for each batch": lexicon,
+        "CTranslate2 with a vocabulary map": mapped,
+    }
     turns.compare(
         f"`{size}`, greedy: sentences a second",
         "greedy",

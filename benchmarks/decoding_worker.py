@@ -2,6 +2,7 @@
 
 import functools
 import json
+import pickle
 import sys
 from pathlib import Path
 
@@ -20,7 +21,9 @@ def ours(folder: Path, configured: bool = False, **options: object) -> turns.Tra
     )
 
 
-def ctranslate2(folder: Path, batches: int, threads: int, kind: str = "float32") -> turns.Translate:
+def ctranslate2(
+    folder: Path, batches: int, threads: int, kind: str = "float32", mapped: bool = False
+) -> turns.Translate:
     sys.modules["torch"] = sys.modules["transformers"] = None  # its converters would load them
     import ctranslate2
     import sentencepiece
@@ -34,6 +37,7 @@ def ctranslate2(folder: Path, batches: int, threads: int, kind: str = "float32")
         results = translator.translate_batch(
             [pieces.encode(text, out_type=str) for text in texts],
             beam_size=beam,
+            use_vmap=mapped,
             max_batch_size=min(64, -(-len(texts) // batches)),
             min_decoding_length=length or 1,
             max_decoding_length=length or 80,
@@ -44,17 +48,18 @@ def ctranslate2(folder: Path, batches: int, threads: int, kind: str = "float32")
 
 
 def main(system: str, folder: Path) -> None:
+    lexicon = pickle.loads((folder / "lexicon.pickle").read_bytes())
     translate = {
         "ours": lambda: ours(folder),
         "configured": lambda: ours(folder, configured=True),
         "xla": lambda: ours(folder, jit_compile=True),
-        "shortlist": lambda: ours(
-            folder, shortlist=frozenset(json.loads((folder / "shortlist.json").read_text()))
-        ),
+        "shortlist": lambda: ours(folder, shortlist=frozenset({*lexicon})),
+        "lexicon": lambda: ours(folder, shortlist=lexicon),
         "uncached": lambda: ours(folder, use_cache=False),
         "ct2_batches": lambda: ctranslate2(folder, usable_cores(), 1),
         "ct2_threads": lambda: ctranslate2(folder, 1, usable_cores()),
         "ct2_int8": lambda: ctranslate2(folder, usable_cores(), 1, "int8"),
+        "ct2_map": lambda: ctranslate2(folder, usable_cores(), 1, mapped=True),
     }[system]()
 
     def job(name: str, texts: list[str], beam: int, length: int | None) -> float:

@@ -55,3 +55,15 @@ def configure_cpu(task: str, threads: int | None = None) -> None:
         # glibc hands each large tensor's pages back to the kernel, which must then zero them again.
         for option, size in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+@functools.cache
+def reuse_freed_memory() -> None:
+    """Allocate one large block and free it, which sets no option and touches no page.
+
+    glibc gives every block back to the kernel that is larger than any freed so far, up to 32 MB.
+    A search's tensors vary in size, and would each be mapped and zeroed anew.
+    """
+    import numpy as np
+
+    np.empty(31 << 20, "uint8")

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Collection
 from typing import Any
 
+from keras_transformer.decoding.lexicon import Lexicon
 from keras_transformer.errors import InputError
 
 MAX_BEAM_SIZE = 4096
@@ -120,7 +121,7 @@ def _token_ids(shortlist: Any) -> frozenset[int]:
         ) from None
     if not ids:
         raise InputError("shortlist is empty. Leave it out to consider every token.")
-    return ids
+    return shortlist if isinstance(shortlist, Lexicon) else ids
 
 
 _LEAST_INTEGER = {

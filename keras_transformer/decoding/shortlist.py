@@ -6,9 +6,12 @@ from collections.abc import Collection
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.decoding.lexicon import Lexicon
 from keras_transformer.decoding.problem import State, Step
 from keras_transformer.decoding.selection import BLOCK
 from keras_transformer.errors import InputError
+
+_UNALIGNED = 0.1  # the share of target tokens that are taken to come from no source token
 
 
 class Shortlist:
@@ -20,12 +23,19 @@ class Shortlist:
         bos_id: The start token.
         eos_id: The end token, or -1.
         pad_id: The padding.
+        more: Further tokens, which the graph chooses for each batch: some whole blocks of them.
     """
 
     def __init__(
-        self, ids: Collection[int], vocab_size: int, bos_id: int, eos_id: int, pad_id: int
+        self,
+        ids: Collection[int],
+        vocab_size: int,
+        bos_id: int,
+        eos_id: int,
+        pad_id: int,
+        more: tf.Tensor | None = None,
     ) -> None:
-        if not 0 <= min(ids) <= max(ids) < vocab_size:
+        if ids and not 0 <= min(ids) <= max(ids) < vocab_size:
             raise InputError(
                 f"A shortlist holds token ids from 0 to {vocab_size - 1}. "
                 f"Received: ids from {min(ids)} to {max(ids)}"
@@ -34,8 +44,10 @@ class Shortlist:
         # Then places that are never chosen: for the start, for padding, and to fill the last block.
         spare = [bos_id] + [pad_id] * (1 + -(len(allowed) + 2) % BLOCK)
         self.tokens = np.array(allowed + spare, "int32")
-        self._rows = np.maximum(self.tokens, 0)  # padding may be -1
-        self._bias = np.array([0] * len(allowed) + [-math.inf] * len(spare), "float32")
+        self._ids = tf.concat([self.tokens, *([] if more is None else [more])], 0)
+        self._rows = tf.maximum(self._ids, 0)  # padding may be -1
+        self._bias = np.zeros(self._ids.shape, "float32")
+        self._bias[len(allowed) : len(self.tokens)] = -math.inf
 
     def place(self, token: int) -> int:
         """Where `token` stands in the list, or -1."""
@@ -43,7 +55,7 @@ class Shortlist:
 
     def ids_at(self, places: tf.Tensor) -> tf.Tensor:
         """The ids of the tokens at `places`."""
-        return tf.gather(self.tokens, places)
+        return tf.gather(self._ids, places)
 
     def narrow(self, matrix: tf.Tensor, bias: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
         """The part of an output projection that gives the list's logits."""
@@ -60,3 +72,19 @@ class Shortlist:
             return logits, state
 
         return short_step
+
+
+def likeliest_tokens(lexicon: Lexicon, source: tf.Tensor, but: Collection[int]) -> tf.Tensor | None:
+    """The half of `lexicon` that is expected most often in the translations of `source`.
+
+    None if there are too few tokens for that to pay.
+    """
+    others = np.zeros(len(lexicon.shares), bool)
+    others[list(lexicon.difference(but))] = True
+    if not (count := int(others.sum()) // 2 // BLOCK * BLOCK):
+        return None
+    ids = tf.maximum(tf.reshape(source, [-1]), 0)
+    rows = tf.gather(lexicon.chances, ids), tf.gather(lexicon.translations, ids)
+    expected = tf.math.unsorted_segment_sum(*rows, len(others))
+    expected += _UNALIGNED * tf.cast(tf.size(ids), tf.float32) * lexicon.shares
+    return tf.math.top_k(tf.where(others, expected, -1.0), count).indices

@@ -17,6 +17,7 @@ from keras_transformer.generation.steps import has_encoder, has_own_encoder
 from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.protocols import DecoderModel
+from keras_transformer.runtime import reuse_freed_memory
 
 MAX_GRAPHS = 16  # for one model. Each takes tens of megabytes
 
@@ -84,6 +85,7 @@ def build(model: DecoderModel) -> None:
 
 def run(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
     """Run `search` as a graph, which is traced the first time."""
+    reuse_freed_memory()
     if not search.fixed_shapes:
         inputs = inputs | {"numbers": Numbers.of(search.options).as_input()}
         search = dataclasses.replace(search, options=without_numbers(search.options))

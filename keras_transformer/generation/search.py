@@ -9,10 +9,11 @@ import tensorflow as tf
 
 from keras_transformer.decoding.beam import beam_search
 from keras_transformer.decoding.greedy import greedy_search
+from keras_transformer.decoding.lexicon import Lexicon
 from keras_transformer.decoding.numbers import Numbers
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.decoding.problem import Problem, Result, State, Step
-from keras_transformer.decoding.shortlist import Shortlist
+from keras_transformer.decoding.shortlist import Shortlist, likeliest_tokens
 from keras_transformer.errors import InputError
 from keras_transformer.generation import listeners, starts, steps
 from keras_transformer.generation.starts import Start
@@ -100,9 +101,13 @@ class Search:
 
         if "forced" in terms or "prompt" in terms:
             raise InputError("A shortlist cannot be combined with a prefix or a prompt.")
-        shortlist = Shortlist(
-            {*options.shortlist, *self.reserved_ids}, embedding.vocab_size, *special
-        )
+        listed, more = options.shortlist, None
+        if isinstance(listed, Lexicon):
+            static = {*special, *self.reserved_ids, *self.suppressed_ids}  # their places are known
+            more = likeliest_tokens(listed, inputs["source"], static)
+        always = {*self.reserved_ids, *(listed if more is None else ())}
+        first, end, pad = special
+        shortlist = Shortlist(always, embedding.vocab_size, first, end, pad, more)
         narrowed = self.mode == "cached" and projects_plainly(model, "decode", "project")
         step, state = self._step(model, inputs, start, shortlist if narrowed else None)
         problem = problem_of(shortlist.on_places(step, narrowed), shortlist.place)

@@ -8,7 +8,6 @@ import functools
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -22,8 +21,8 @@ from keras_transformer.text.batching import Sequences
 from keras_transformer.text.cleaning import clean, normalize
 from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.strings import PYTHON
-from keras_transformer.text.tokenizer import Tokenizer, require_list
-from keras_transformer.translator import ctranslate2_folder, stored
+from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.translator import ctranslate2_folder, shortlists, stored
 from keras_transformer.translator.engine import Engine, TeacherForced
 from keras_transformer.translator.texts import (
     Hypothesis,
@@ -250,20 +249,16 @@ class Translator:
             return [error.index, *error.others]
         return []
 
-    def make_shortlist(self, targets: Iterable[str]) -> frozenset[int]:
+    def make_shortlist(
+        self, targets: Iterable[str], sources: Iterable[str] | None = None
+    ) -> frozenset[int]:
         """The tokens that occur in `targets`, sentences of the target language, as a `shortlist`.
 
-        A search that considers only those is faster, and can write no others. Each new shortlist
+        A search that considers only those is faster, and can write no others. With the `sources`
+        of those sentences, it considers the half of them that suits each batch. Each new shortlist
         traces a graph, which takes seconds, so make one and reuse it.
         """
-        require_list(targets)
-        tokens: set[int] = set()
-        stream, done = iter(targets), 0
-        while chunk := list(islice(stream, 4096)):
-            check_texts(chunk, first_number=done + 1)
-            done += len(chunk)
-            tokens.update(*self.tokenizer.encode([clean(text) for text in chunk], target=True))
-        return frozenset(tokens - {self.tokenizer.eos_id, self.tokenizer.unk_id})
+        return shortlists.make_shortlist(self.tokenizer, targets, sources)
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         """The natural log-probability of each target given its source, with its end token."""
