@@ -6,16 +6,18 @@ from typing import Any
 EPOCHS = 5
 LEAST_STEPS = 400  # five epochs of a few hundred pairs are too few updates to learn them
 FEW_PAIRS, BATCH_FOR_FEW_PAIRS = 5000, 1024
-# Peak rates of Adam, times the model's width. One that suits new weights would erase these.
-RATE, ADAPTER_RATE = 0.04, 0.4
+# Peak rates of Adam. Its steps do not follow the size of the weights, and T5's are seven times ours.
+RATE = 0.0037  # times that size
+ADAPTER_RATE = 0.4  # over the model's width
 
 
-def recipe_values(d_model: int, adapters: bool) -> dict[str, Any]:
-    """What replaces the preset's values, for a model of that width."""
+def recipe_values(d_model: int, weight_size: float, adapters: bool) -> dict[str, Any]:
+    """What replaces the preset's values, for a model of that width and size of weights."""
+    rate = ADAPTER_RATE / d_model if adapters else float(f"{RATE * weight_size:.2g}")
     return {
         "optimizer": "adam",
         "schedule": "linear",
-        "learning_rate": (ADAPTER_RATE if adapters else RATE) / d_model,
+        "learning_rate": rate,
         "warmup_steps": 100,
         "weight_decay": 0.0,
         "clip_norm": 1.0,

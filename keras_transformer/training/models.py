@@ -82,7 +82,8 @@ def settings_of(model: Transformer) -> dict[str, Any]:
     """What a recipe takes over from the model that it fine-tunes."""
     layer = model.decoder.layers[0]
     settings = {name: getattr(layer, name) for name in ("d_model", *DROPOUT)}
-    return settings | {"max_seq_len": model.max_seq_len}
+    sizes = [np.sqrt(np.mean(np.square(w.numpy()))) for w in model.weights if w.name == "kernel"]
+    return settings | {"max_seq_len": model.max_seq_len, "weight_size": float(np.median(sizes))}
 
 
 def model_to_fine_tune(start: Transformer, recipe: Recipe, precision: str) -> Transformer:

@@ -197,7 +197,9 @@ def choose_recipe(preset: str, changes: dict[str, Any], start: dict[str, Any] | 
     if start is not None:
         if fixed := [flag(name) for name in (*SHAPE, "vocab_size") if name in changes]:
             raise InputError(f"The model of --init fixes {', '.join(fixed)}. Leave that out.")
-        values |= fine_tuning.recipe_values(start["d_model"], "lora_rank" in changes)
+        values |= fine_tuning.recipe_values(
+            start["d_model"], start["weight_size"], "lora_rank" in changes
+        )
         values |= {name: start[name] for name in (*DROPOUT, "max_seq_len") if name in start}
         values["rotary"] = False  # it is the model's to say
         values |= {} if budget else {"epochs": fine_tuning.EPOCHS, "steps": None}

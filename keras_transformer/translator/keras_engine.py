@@ -86,7 +86,9 @@ class KerasEngine(Engine):
         width, threads = max(options.beam_size, options.n_best), min(usable_cores(), MOST_THREADS)
         shares = 1 if plan.fixed_shapes else threads  # XLA compiles for each size of batch
         wanted = np.flatnonzero(lengths > 1)
-        batches = list(by_length(width * lengths, wanted, BATCH_TOKENS, shares))
+        # Each step reads the whole output matrix. More rows share that, while their logits are few.
+        budget = BATCH_TOKENS * (2 if self.tokenizer.vocab_size <= 8192 else 1)
+        batches = list(by_length(width * lengths, wanted, budget, shares))
         if len(batches) == 1:
             translate_batch(batches[0])
         else:  # the operations of one step are too small to keep every core busy
