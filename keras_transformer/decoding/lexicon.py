@@ -36,7 +36,7 @@ class Lexicon(frozenset[int]):
         lexicon.shares = (counts / max(counts.sum(), 1)).astype("float32")
         lexicon.translations = np.zeros((len(counts), TRANSLATIONS), "int32")
         lexicon.chances = np.zeros(lexicon.translations.shape, "float32")
-        order = np.lexsort((-links, sources))
+        order = np.lexsort((-links, np.array(sources, int)))
         rows, columns = (np.array(side, int)[order] for side in (sources, targets))
         ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
         chances, kept = links[order] / np.bincount(rows, links[order])[rows], ranks < TRANSLATIONS

@@ -69,7 +69,7 @@ class Xliff(Document):
         sentences = {x.get("mid"): x for x in source.iterfind(".//{*}mrk[@mtype='seg']")}
         for gap in target.iterfind(".//{*}mrk[@mtype='seg']"):
             sentence = sentences.get(gap.get("mid"))
-            if xliff.is_blank(gap) and not xliff.is_blank(sentence):
+            if sentence is not None and xliff.is_blank(gap) and not xliff.is_blank(sentence):
                 parts = list(
                     _parts(sentence, data, messages.has_choices("".join(sentence.itertext())))
                 )

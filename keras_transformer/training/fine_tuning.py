@@ -6,7 +6,7 @@ from typing import Any
 EPOCHS = 5
 LEAST_STEPS = 400  # five epochs of a few hundred pairs are too few updates to learn them
 FEW_PAIRS, BATCH_FOR_FEW_PAIRS = 5000, 1024
-# Peak rates of Adam. Its steps do not follow the size of the weights, and T5's are seven times ours.
+# Peak rates of Adam, whose steps ignore the size of the weights: T5's are seven times ours.
 RATE = 0.0037  # times that size
 ADAPTER_RATE = 0.4  # over the model's width
 
