@@ -7,12 +7,14 @@ import shutil
 import keras
 import numpy as np
 import pytest
+import sentencepiece
 import tensorflow as tf
 import tensorflow_text  # noqa: F401
 from helpers import FIXTURES, ROOT, python
 from stored_classes import Gated, ScaledHeads
 
 import keras_transformer as kt
+from keras_transformer.interop.sentencepiece_files import write_sentencepiece_models
 
 V1 = FIXTURES / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text("utf-8"))
@@ -26,6 +28,17 @@ IDS = np.array([[2, 5, 6, 0]])
 def test_model_folders(name):
     scores = kt.Translator.load(V1 / name).score(EXPECTED["sources"], EXPECTED["targets"])
     assert scores == pytest.approx(EXPECTED[name], abs=1e-3)
+
+
+def test_the_sentencepiece_model_of_an_export_joins_every_piece(tmp_path):
+    tokenizer = kt.Translator.load(V1 / "marian").tokenizer
+    write_sentencepiece_models(tokenizer, tmp_path)
+    written = sentencepiece.SentencePieceProcessor(str(tmp_path / "target.spm"))
+    assert len(written) > len(
+        sentencepiece.SentencePieceProcessor(model_proto=tokenizer.target_model)
+    )
+    ids = [i for i in range(tokenizer.vocab_size) if i != tokenizer.unk_id]
+    assert [written.decode([tokenizer.vocabulary[i] for i in ids])] == tokenizer.decode([ids])
 
 
 @pytest.mark.parametrize("name", ["transformer", "language_model"])

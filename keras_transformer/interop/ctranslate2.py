@@ -7,7 +7,8 @@ import keras
 import numpy as np
 
 from keras_transformer.errors import InputError, import_extra
-from keras_transformer.interop.export_folder import Parts, export_folder, write_sentencepiece_models
+from keras_transformer.interop.export_folder import Parts, export_folder
+from keras_transformer.interop.sentencepiece_files import write_sentencepiece_models
 from keras_transformer.layers import GatedFeedForward, RelativeAttention, RMSNorm, gelu_tanh
 from keras_transformer.layers.encoder import Encoder
 from keras_transformer.layers.overrides import custom_classes

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sentencepiece import sentencepiece_model_pb2
-
 from keras_transformer.files import new_folder
+from keras_transformer.interop.sentencepiece_files import write_sentencepiece_models
 from keras_transformer.model import Transformer
 from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.tokenizer import Tokenizer
@@ -41,28 +40,6 @@ def export_folder(parts: Parts, folder: Path) -> Iterator[Path]:
             "metadata": parts.metadata,
         }
         (temporary / "export.json").write_text(json.dumps(record, indent=2) + "\n")
-
-
-def write_sentencepiece_models(tokenizer: Tokenizer, folder: Path) -> None:
-    """Write `source.spm` and `target.spm`, which cut text into pieces and join them again."""
-    (folder / "source.spm").write_bytes(tokenizer.source_model)
-    (folder / "target.spm").write_bytes(_with_every_piece(tokenizer))
-
-
-def _with_every_piece(tokenizer: Tokenizer) -> bytes:
-    """The target's SentencePiece model, able to join any piece that the model can write.
-
-    Marian's vocabulary also holds the source's pieces, which it would leave with their "▁".
-    """
-    model = sentencepiece_model_pb2.ModelProto.FromString(tokenizer.target_model)
-    known, kinds = {piece.piece for piece in model.pieces}, model.SentencePiece
-    silent = getattr(tokenizer, "silent_ids", ())
-    if tokenizer.writes_unknown:
-        model.trainer_spec.unk_surface = ""  # as our own tokenizer leaves it out
-    for index, piece in enumerate(tokenizer.vocabulary):
-        if piece not in known:  # as either kind, it is never chosen in cutting a text
-            model.pieces.add(piece=piece, type=kinds.CONTROL if index in silent else kinds.UNUSED)
-    return model.SerializeToString() if silent else tokenizer.target_model
 
 
 def write_tokenizer(tokenizer: Tokenizer, folder: Path) -> None:
