@@ -109,6 +109,12 @@ def test_wrong_names(name, cause):
         datasets.load_dataset(name)
 
 
+def test_a_tfds_that_failed_to_load_is_named(monkeypatch):
+    monkeypatch.delattr(tfds, "core")
+    with pytest.raises(kt.InputError, match="tensorflow-metadata"):
+        datasets.load_dataset("tfds:wmt14_translate/en-de")
+
+
 def test_the_demo_splits_share_no_phrase():
     train, validation, test = ({source for source, _ in s} for s in datasets.load_dataset("demo"))
     assert len(train | validation | test) == len(train) + len(validation) + len(test)

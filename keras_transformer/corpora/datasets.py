@@ -137,6 +137,11 @@ def _tfds_builder(name: str) -> tuple[Any, list[str]]:
     """Find the builder, and the languages in the order asked for: TFDS has only one direction."""
     import tensorflow_datasets as tfds
 
+    if not hasattr(tfds, "core"):  # it prints what its import raised, and goes on
+        raise InputError(
+            "TensorFlow Datasets failed to load. If the error above is protobuf's, as it is beside "
+            "TensorFlow 2.19, run: pip install tensorflow-metadata==1.17.2"
+        )
     # Asking Google's bucket hangs when offline.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # noqa: SLF001
     dataset, _, config = name.partition("/")
