@@ -5,6 +5,7 @@ import json
 import pickle
 import sys
 from pathlib import Path
+from typing import Any
 
 import turns
 
@@ -48,13 +49,15 @@ def ctranslate2(
 
 
 def main(system: str, folder: Path) -> None:
-    lexicon = pickle.loads((folder / "lexicon.pickle").read_bytes())
+    def lexicon() -> Any:  # on demand: release.py writes none, as older commits could not read it
+        return pickle.loads((folder / "lexicon.pickle").read_bytes())
+
     translate = {
         "ours": lambda: ours(folder),
         "configured": lambda: ours(folder, configured=True),
         "xla": lambda: ours(folder, jit_compile=True),
-        "shortlist": lambda: ours(folder, shortlist=frozenset({*lexicon})),
-        "lexicon": lambda: ours(folder, shortlist=lexicon),
+        "shortlist": lambda: ours(folder, shortlist=frozenset({*lexicon()})),
+        "lexicon": lambda: ours(folder, shortlist=lexicon()),
         "uncached": lambda: ours(folder, use_cache=False),
         "ct2_batches": lambda: ctranslate2(folder, usable_cores(), 1),
         "ct2_threads": lambda: ctranslate2(folder, 1, usable_cores()),
