@@ -87,7 +87,9 @@ class MultiHeadAttention(BaseLayer):
         (2, 4, 5, 5)
     """
 
-    is_cross_attention = False  # a `DecoderLayer` sets it on the one that reads the source
+    # A `DecoderLayer` sets it on the one that reads the source, for subclasses that treat that one
+    # differently, as `RelativeAttention` does.
+    is_cross_attention = False
 
     def __init__(
         self,
@@ -117,8 +119,8 @@ class MultiHeadAttention(BaseLayer):
         self.dense = linear(self.d_model, name="dense")
         self.dropout = Dropout(dropout_rate, dtype=self.dtype_policy, name="dropout")
 
-    @cacheable  # does nothing without a cache
-    @recorded  # shows the weights to `record_attention`
+    @cacheable  # cache.py: fits a decoding step to the cache, and does nothing without one
+    @recorded  # recording.py: shows the weights to `record_attention`, for plots
     def call(
         self,
         q: Tensor,
@@ -184,7 +186,7 @@ class MultiHeadAttention(BaseLayer):
         return x if group == 1 else ops.take(x, [h // group for h in range(self.num_heads)], axis=1)
 
     def _rotate_if_rotary(self, x: Tensor) -> Tensor:
-        """Queries, or keys that are new to the cache, with their positions if `rotary`."""
+        """If `rotary`, turn queries by their positions; new keys too, which stand where they do."""
         return rotate(x, self.query_positions(x), self._rotary_base) if self._rotary else x
 
     def _full_mask(self, mask: Tensor | None, k: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
@@ -213,5 +215,8 @@ class MultiHeadAttention(BaseLayer):
         self.dense.build((None, None, self.num_heads * self.depth))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> list[Tensor | None]:
-        """Tell Keras that the output is padded where the queries are. The weights get no mask."""
+        """Tell Keras that the output is padded where the queries are. The weights get no mask.
+
+        `previous_mask` is `call`'s `mask`, which hides keys and so says nothing of the output.
+        """
         return [get_keras_mask(inputs), None]

@@ -113,8 +113,8 @@ def add_padding(
     length = x.shape[1]
     if cache is None:
         self_mask = hide_padding(look_ahead_mask, get_keras_mask(x), length, length)
-    else:  # the keys include earlier tokens, which only the cache knows
-        self_mask = hide_padding(look_ahead_mask, cache.visible, None, None)
+    else:  # the keys include earlier tokens, whose number and padding only the cache knows
+        self_mask = hide_padding(look_ahead_mask, cache.visible, num_queries=None, num_keys=None)
     if encoder_output is None:
         return self_mask, None
     source_keep, source_length = get_keras_mask(encoder_output), encoder_output.shape[1]

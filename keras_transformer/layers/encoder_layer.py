@@ -42,5 +42,8 @@ class EncoderLayer(ResidualLayer):
         self._build_common_sublayers(self._placeholder(input_shape))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
-        """Tell Keras that the output is padded where `x` is, or where a bool `mask` says."""
+        """Tell Keras that the output is padded where `x` is, or where a bool `mask` says.
+
+        Keras passes `call`'s `mask` as `previous_mask`.
+        """
         return narrowed(get_keras_mask(inputs), previous_mask)

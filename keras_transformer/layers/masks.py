@@ -61,6 +61,7 @@ def hide_padding(
 
     Each layer asks for this, since each can be used alone. In a stack the work is done once: a
     mask that holds this padding already is returned as it is. So is None, if nothing is hidden.
+    `num_queries` and `num_keys` serve to check a mask's shape, and are None where not known.
     """
     if mask is not None and _is_joined(mask, keep):
         return mask
