@@ -3,6 +3,10 @@ BIN := .venv/bin
 KT := $(BIN)/keras-transformer
 DEMO := demo-output
 
+# pip compiles nothing here, and Python caches what it imports. Many containers forbid that cache:
+# each process would then compile TensorFlow anew, which more than doubles its start.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-slow test-peers test-oldest lint docs bench
 
 $(BIN)/python:
