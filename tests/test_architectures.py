@@ -90,6 +90,7 @@ def test_buckets_are_exact_nearby_and_never_fall_with_distance(half, max_distanc
     assert list(later) == ([0] * max_distance if causal else list(earlier[1:] + half))
 
 
+@pytest.mark.slow
 def test_all_options_hold_together_in_fit_the_cache_a_file_and_an_export(tmp_path):
     model, (x, y) = small_model(**EVERYTHING), random_batch()
     assert not any("bias" in w.name.replace("biases", "") for w in model.weights)

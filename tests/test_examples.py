@@ -36,6 +36,7 @@ def test_train_translator(example, tmp_path):
     assert (tmp_path / "out" / "saved_model" / "saved_model.pb").exists()
 
 
+@pytest.mark.slow
 def test_text_classifier(example):
     assert float(example("text_classifier.py").split()[-1]) > 0.95
 
@@ -83,6 +84,7 @@ def blocks(page, language):
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
 @pytest.mark.filterwarnings("error:The model with")
+@pytest.mark.slow
 def test_python_in_the_docs(page, tmp_path, monkeypatch):
     """Each page runs from top to bottom, with a model in `run` and text in `train.en` and `.de`."""
     monkeypatch.chdir(tmp_path)

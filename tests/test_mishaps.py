@@ -176,6 +176,7 @@ def test_the_batch_may_shrink_until_there_is_a_checkpoint(tmp_path, translator):
         folder.check(others | {"batch_tokens": 32})
 
 
+@pytest.mark.slow
 def test_a_quantised_model_is_not_fine_tuned(tmp_path):
     quantised = kt.Translator.load(MODEL)
     quantised.model.quantize("int8")

@@ -76,6 +76,7 @@ def test_an_embedding_starts_nearest_its_translations():
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_guide_turns_attention_to_the_like_piece_and_then_stops():
     (source, _), _ = random_batch(40)
     labels = np.where(source != 0, np.roll(source, 1, axis=1), 0)

@@ -45,12 +45,14 @@ def assert_as_if_silenced(model, shortlist, **options):
         {"sample": True, "seed": 4, "top_p": 0.9, "bos_id": 0},
     ],
 )
+@pytest.mark.slow
 def test_a_shortlist_gives_the_result_of_a_model_without_the_other_tokens(options):
     model = small_model(vocab=4000, tie_embeddings="all", output_bias=True)
     assert_as_if_silenced(model, range(1, 4000, 2), **options)
 
 
 @pytest.mark.parametrize("dtype", ["float64", "mixed_bfloat16"])
+@pytest.mark.slow
 def test_a_shortlist_in_another_precision(dtype):
     assert_as_if_silenced(small_model(vocab=100, output_bias=True, dtype=dtype), [5, 9, 60, 61])
 

@@ -245,6 +245,7 @@ def test_two_replicas_and_two_workers_make_the_update_of_one_device(tmp_path, st
     assert checkpoint(tmp_path / "workers")[0]["step"] == 7
 
 
+@pytest.mark.slow
 def test_a_checkpoint_of_format_1_resumes(tmp_path, cli, translator):
     folder = shutil.copytree(MODEL, tmp_path / "run")
     step = checkpoint(folder)[0]["step"]
