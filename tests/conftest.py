@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import socket
@@ -13,6 +14,7 @@ import pytest
 import tensorflow as tf
 from helpers import MODEL
 from hypothesis import HealthCheck, settings
+from tensorflow.python.util import tf_stack
 
 import keras_transformer as kt
 from keras_transformer.cli import main
@@ -32,6 +34,8 @@ settings.load_profile("seeded")
 # Tracing makes millions of objects, and each full collection would walk all of TensorFlow's too.
 gc.freeze()
 gc.set_threshold(50_000, 20, 20)
+# Each traced operation records its Python stack, only for error messages. Pytest's is deep.
+tf_stack.extract_stack = functools.cache(tf_stack.extract_stack)
 
 
 @pytest.hookimpl(tryfirst=True)
