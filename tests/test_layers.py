@@ -301,6 +301,23 @@ def test_the_papers_parameter_counts(preset, millions):
     assert model.count_params() == pytest.approx(millions * 1e6, rel=0.04)
 
 
+def test_building_makes_the_weights_that_a_symbolic_call_makes(capsys):
+    class Called(kt.MultiHeadAttention):  # a user's class is built by a call
+        pass
+
+    def built(attention_cls):
+        keras.utils.set_random_seed(0)
+        model = kt.Transformer(1, 8, 2, 8, 9, 9, attention_cls=attention_cls, name="model")
+        model.build()
+        return model
+
+    plain, called = built(kt.MultiHeadAttention), built(Called)
+    np.testing.assert_equal(*({w.path: w.numpy() for w in m.weights} for m in (plain, called)))
+    plain.summary(expand_nested=True)
+    summary = capsys.readouterr().out
+    assert "layer_0" in summary and "?" not in summary and "unbuilt" not in summary
+
+
 def test_vectors_need_no_embedding():
     frames = normal(2, 5, 3)
     frames[1, 3:] = 0

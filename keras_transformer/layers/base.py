@@ -5,6 +5,7 @@ from typing import Any
 import keras
 
 from keras_transformer.keras_internals import MaskCarrier
+from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.layers.quantized import pass_over_if_unused
 from keras_transformer.layers.saving import SavesArguments
 from keras_transformer.layers.types import Shape
@@ -26,9 +27,17 @@ class BaseLayer(SavesArguments, MaskCarrier):
         return super().quantize(*args, **kwargs)
 
     def _placeholder(self, shape: Shape) -> keras.KerasTensor:
-        """A symbolic input with the width of `shape`.
-
-        Layers build their sublayers by calling them on this. Unlike `sublayer.build(shape)`, a call
-        also creates the weights of whatever a user's subclass has added.
-        """
+        """A symbolic input with the width of `shape`, for `build_sublayer`."""
         return keras.KerasTensor((None, None, shape[-1]), dtype=self.compute_dtype)
+
+
+def build_sublayer(layer: keras.layers.Layer, *inputs: keras.KerasTensor | None) -> None:
+    """Create the weights that `layer` needs for these symbolic inputs.
+
+    Unlike `build`, a call also creates the weights of whatever a user's subclass has added. It
+    traces a graph, which takes several times as long, so this package's own layers are spared it.
+    """
+    if layer.built or custom_classes(layer):  # for a built one, the call checks the widths
+        layer(*inputs)
+    else:
+        layer.build(*(None if x is None else x.shape for x in inputs))

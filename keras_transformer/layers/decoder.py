@@ -5,6 +5,7 @@ from typing import Any
 from keras import ops
 
 from keras_transformer.keras_internals import with_keras_mask
+from keras_transformer.layers.base import build_sublayer
 from keras_transformer.layers.cache import KeyValueCache
 from keras_transformer.layers.class_names import resolve_class, serializable
 from keras_transformer.layers.decoder_layer import DecoderLayer, add_padding
@@ -95,7 +96,7 @@ class Decoder(Stack):
         x = self._build_ends(ids_shape)
         source = None if encoder_output_shape is None else self._placeholder(encoder_output_shape)
         for layer in self.layers:
-            layer(x, source)
+            build_sublayer(layer, x, source)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> list[Tensor | None]:
         return [self._real_positions(inputs)]

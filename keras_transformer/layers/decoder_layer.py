@@ -3,6 +3,7 @@
 from typing import Any
 
 from keras_transformer.keras_internals import get_keras_mask
+from keras_transformer.layers.base import build_sublayer
 from keras_transformer.layers.cache import KeyValueCache
 from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.masks import hide_padding
@@ -86,13 +87,13 @@ class DecoderLayer(ResidualLayer):
         return self.add_and_norm(x, output, self.cross_attention_norm), weights
 
     def build(self, x_shape: Shape, encoder_output_shape: Shape | None = None) -> None:
-        """Create the weights, by calling each sublayer on a symbolic input."""
+        """Create the weights of each sublayer."""
         x = self._placeholder(x_shape)
         self._build_common_sublayers(x)
         if encoder_output_shape is not None:
             source = self._placeholder(encoder_output_shape)
-            self.cross_attention(x, source, source)
-            self.cross_attention_norm(x)
+            build_sublayer(self.cross_attention, x, source, source)
+            build_sublayer(self.cross_attention_norm, x)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> list[Tensor | None]:
         """Tell Keras that the output is padded where `x` is. The weights get no mask."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from keras_transformer.keras_internals import with_keras_mask
+from keras_transformer.layers.base import build_sublayer
 from keras_transformer.layers.class_names import resolve_class, serializable
 from keras_transformer.layers.encoder_layer import EncoderLayer
 from keras_transformer.layers.masks import hide_padding, narrowed
@@ -66,7 +67,7 @@ class Encoder(Stack):
     def build(self, input_shape: Shape) -> None:
         x = self._build_ends(input_shape)
         for layer in self.layers:
-            layer(x)
+            build_sublayer(layer, x)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:
         return narrowed(self.embedding.compute_mask(inputs), previous_mask)

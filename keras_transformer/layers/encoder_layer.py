@@ -38,7 +38,7 @@ class EncoderLayer(ResidualLayer):
         return self.add_and_norm(x, output, self.self_attention_norm)
 
     def build(self, input_shape: Shape) -> None:
-        """Create the weights, by calling each sublayer on a symbolic input."""
+        """Create the weights of each sublayer."""
         self._build_common_sublayers(self._placeholder(input_shape))
 
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Tensor | None:

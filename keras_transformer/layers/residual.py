@@ -7,12 +7,12 @@ import keras
 
 from keras_transformer.layers.arguments import options_of, positive_int
 from keras_transformer.layers.attention import MultiHeadAttention
-from keras_transformer.layers.base import BaseLayer
+from keras_transformer.layers.base import BaseLayer, build_sublayer
 from keras_transformer.layers.class_names import resolve_class
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.normalization import LayerNorm
-from keras_transformer.layers.types import Config, Tensor
+from keras_transformer.layers.types import Config, Shape, Tensor
 
 
 class ResidualLayer(BaseLayer):
@@ -108,16 +108,21 @@ class ResidualLayer(BaseLayer):
         output = self.feed_forward(self.sublayer_input(x, self.feed_forward_norm))
         return self.add_and_norm(x, output, self.feed_forward_norm)
 
+    @functools.cached_property
+    def output_shape(self) -> Shape:
+        """What a model's `summary` shows."""
+        return None, None, self.d_model
+
     def _build_common_sublayers(self, x: keras.KerasTensor) -> None:
         if x.shape[-1] != self.d_model:
             raise ValueError(
                 f"The input's width must be d_model={self.d_model}, to be added to the sublayers' "
                 f"outputs. Received: {x.shape[-1]}"
             )
-        self.self_attention(x, x, x)
-        self.self_attention_norm(x)
-        self.feed_forward(x)
-        self.feed_forward_norm(x)
+        build_sublayer(self.self_attention, x, x, x)
+        build_sublayer(self.self_attention_norm, x)
+        build_sublayer(self.feed_forward, x)
+        build_sublayer(self.feed_forward_norm, x)
 
     def _make_attention(self, name: str, causal: bool, **options: Any) -> MultiHeadAttention:
         return self._attention(
