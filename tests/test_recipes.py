@@ -8,12 +8,16 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import SMALL, random_batch, small_model
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
 
 import keras_transformer as kt
 from keras_transformer.corpora.survey import Survey
 from keras_transformer.fitting.guidance import AttentionGuide
-from keras_transformer.text.aligned_embeddings import pull_together
+from keras_transformer.text.aligned_embeddings import links_of, pull_together
 from keras_transformer.text.batching import Sequences
+from keras_transformer.text.context_embeddings import _main_directions, group_by_context
 from keras_transformer.training import tailoring
 from keras_transformer.training.presets import choose_recipe
 
@@ -36,6 +40,36 @@ def test_only_a_large_corpus_with_a_long_run_gets_a_larger_model():
     assert "d_model" not in chosen(3_000_000) and "d_model" not in chosen(30_000, minutes=2000)
     widths = [chosen(3_000_000, cores=30, minutes=m)["d_model"] for m in (20, 120, 3000)]
     assert widths == [192, 256, 512]
+
+
+def corpus_of(words, times):
+    """`words` different words, each `times` times."""
+    text = [f"w{i}" for i in range(words)] * times
+    return [
+        (" ".join(text[i : i + 5]), " ".join(text[i + 5 : i + 10])) for i in range(0, len(text), 10)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "times", "flags", "pieces"),
+    [
+        (5000, 5, {}, None),
+        (10_000, 5, {}, 9216),  # 93% of them, in whole steps of 1,024
+        (10_000, 2, {}, None),  # too rare to learn
+        (40_000, 3, {}, 16_384),
+        (10_000, 5, {"vocab_size": 3000}, None),
+        (10_000, 5, {"steps": 10**7}, 32_000),  # the largest shape keeps its own
+    ],
+)
+def test_varied_words_get_a_larger_vocabulary(words, times, flags, pieces):
+    found = Survey(10**7, "", corpus_of(words, times), [])
+    values = tailoring.tailor(choose_recipe("tiny", flags, None), flags, found, 2)
+    assert values.get("vocab_size") == pieces
+
+
+def test_text_without_words_gets_a_recipe():
+    found = Survey(1, "", [("?!", "👍")], [])
+    assert "vocab_size" not in tailoring.tailor(kt.PRESETS["tiny"], {}, found, 2)
 
 
 def test_flags_win():
@@ -70,10 +104,43 @@ def test_an_embedding_starts_nearest_its_translations():
     sources = [[*rng.choice(np.arange(4, 24), 4, replace=False), 3] for _ in range(300)]
     targets = [[*(np.array(row[-2::-1]) + 20), 3] for row in sources]
     start = rng.normal(size=(44, 64)).astype("float32") / 8
-    vectors = pull_together(start, Sequences.of(sources), Sequences.of(targets))
+    vectors = pull_together(start, links_of(Sequences.of(sources), Sequences.of(targets)))
     likeness = vectors @ vectors.T - 2 * np.eye(44)
     np.testing.assert_array_equal(likeness[4:24].argmax(1), np.arange(24, 44))
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+def test_pieces_that_are_used_alike_start_alike_and_yet_apart():
+    rng = np.random.default_rng(0)
+    kinds = np.arange(4, 84).reshape(4, 20)  # as if articles, colours, nouns and verbs
+    rows = [[*(rng.choice(kind) for kind in kinds), 3] for _ in range(600)] + [[84, 3]]
+    start = rng.normal(size=(86, 32)).astype("float32")
+    start /= np.linalg.norm(start, axis=1, keepdims=True)
+    vectors = group_by_context(start, Sequences.of(rows))
+    likeness = vectors[4:84] @ vectors[4:84].T - 2 * np.eye(80)
+    np.testing.assert_array_equal(likeness.argmax(1) // 20, np.arange(80) // 20)
+    assert likeness.max() < 0.95
+    np.testing.assert_allclose(vectors[84:], start[84:], atol=1e-6)  # seen once, and never
+
+
+def test_the_main_directions_are_those_of_the_svd():
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(50, 6)) @ rng.normal(size=(6, 90)) + 0.1 * rng.normal(size=(50, 90))
+    u, s, _ = np.linalg.svd(matrix)
+    found, expected = _main_directions(sparse.csr_array(matrix), 6), u[:, :6] * s[:6] ** 0.25
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-4)
+
+
+@given(
+    st.lists(st.lists(st.integers(4, 11), min_size=1, max_size=6), min_size=1, max_size=8),
+    st.sampled_from([2, 8, 40]),
+)
+def test_any_corpus_gives_the_same_start_of_unit_length_each_time(rows, width):
+    side = Sequences.of([[*row, 3] for row in rows])
+    start = np.random.default_rng(0).normal(size=(12, width)).astype("float32")
+    vectors = group_by_context(start, side, side)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+    np.testing.assert_array_equal(vectors, group_by_context(start, side, side))
 
 
 @pytest.mark.slow

@@ -71,7 +71,7 @@ class Tokenizer:
         if not sample:
             raise InputError("There is no text to learn a vocabulary from.")
         counts = collections.Counter(itertools.chain.from_iterable(sample))
-        vocab_size = vocab_size or 5120 + len(counts) // 256 * 256
+        vocab_size = vocab_size or size_for_alphabet(len(counts))
         room = vocab_size - _RESERVED_IDS - len(counts) * 5 // 4
         reserved = list(TOKENS) if reserved_tokens and room > 2 * len(TOKENS) else []
         model = io.BytesIO()
@@ -121,6 +121,11 @@ class Tokenizer:
     def load(cls, folder: PathLike) -> Self:
         """Read what `save` wrote."""
         return cls((Path(folder) / "vocabulary.spm").read_bytes())
+
+
+def size_for_alphabet(characters: int) -> int:
+    """The vocabulary size for a small corpus with this many different characters."""
+    return 5120 + characters // 256 * 256
 
 
 def require_list(texts: Iterable[str]) -> None:

@@ -14,7 +14,8 @@ from keras_transformer.fitting.optimizers import BatchedMuon, FusedAdam
 from keras_transformer.layers.copying import copy_model
 from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.model import Transformer
-from keras_transformer.text.aligned_embeddings import pull_together
+from keras_transformer.text.aligned_embeddings import links_of, pull_together
+from keras_transformer.text.context_embeddings import group_by_context
 from keras_transformer.text.encoded_corpus import EncodedCorpus
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.presets import DROPOUT, SHAPE, Recipe, RunOptions
@@ -52,13 +53,15 @@ def new_model(
 def start_from_alignments(model: Transformer, corpus: EncodedCorpus) -> None:
     """Set a new model with tied embeddings on its way: to attend to a word, and to pass it on."""
     embeddings = model.decoder.embedding.embeddings
-    vectors = pull_together(embeddings.numpy(), *corpus.sample())
-    embeddings.assign(vectors)
+    start, sample = embeddings.numpy(), corpus.sample()
+    links = links_of(*sample)
+    embeddings.assign(pull_together(group_by_context(start, *sample), links))
     if not custom_classes(model):  # a user's attention may be of another kind altogether
         last = model.decoder.layers[-1].cross_attention
         for kernel in (last.wv.kernel, last.dense.kernel):  # a path that copies what is attended to
             kernel.assign(0.3 * kernel.numpy() + np.eye(last.d_model))
-        model.attention_guide = AttentionGuide(vectors, _GUIDED_STEPS)
+        # Without the contexts, which would lead it from "red" to "blau" as well as to "rot".
+        model.attention_guide = AttentionGuide(pull_together(start, links), _GUIDED_STEPS)
 
 
 def resume_from_alignments(
@@ -67,7 +70,8 @@ def resume_from_alignments(
     """Give a model that is restored to `step` its guide. `start` are its first embeddings."""
     if not custom_classes(model):
         # A guide that has faded needs no alignments. It stays, so that the graph is the same.
-        vectors = pull_together(start, *corpus.sample()) if step < _GUIDED_STEPS else start
+        faded = step >= _GUIDED_STEPS
+        vectors = start if faded else pull_together(start, links_of(*corpus.sample()))
         model.attention_guide = AttentionGuide(vectors, _GUIDED_STEPS)
 
 

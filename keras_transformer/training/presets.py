@@ -58,7 +58,7 @@ class Recipe(_Checked):
     vocab_size: int | None = _option(
         None,
         "The most subword pieces to learn.",
-        tiny="5120; more for Chinese, or for a large corpus and a long run",
+        tiny="5120; more for varied words, for Chinese, or for a large corpus and a long run",
         least=270,
         below=2**20,
     )
@@ -94,7 +94,7 @@ class Recipe(_Checked):
         0.2, "Pairs to add for each, to teach spans, single words and typos.", below=1.0000001
     )
     aligned_start: bool = _option(
-        True, "Start embeddings and cross-attention from word alignments."
+        True, "Start embeddings and cross-attention from word alignments and contexts."
     )
     lora_rank: int | None = _option(
         None, "With --init: train only LoRA adapters of this rank.", least=1, below=1025

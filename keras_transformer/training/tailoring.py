@@ -4,11 +4,18 @@ The speed of training is estimated from the number of cores, not measured, so th
 makes the same choices each time.
 """
 
+import collections
 import dataclasses
 import math
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from keras_transformer.corpora.survey import Survey
+from keras_transformer.text.cleaning import Pair
+from keras_transformer.text.tokenizer import size_for_alphabet
+from keras_transformer.text.words import split_words
 from keras_transformer.training.presets import Recipe
 
 PRESETS = ("tiny", "small")
@@ -25,6 +32,10 @@ _SHAPES: list[tuple[dict[str, int], float, float]] = [
     ({"d_model": 192, "dff": 576}, 1.5e6, 3e7),
 ]
 _VOCABULARIES = {512: 32_000, 256: 16_000, 192: 8192}
+_WHOLE_WORDS = 0.93  # the share of a corpus's running words that should have a piece each
+_LEAST_COUNT = 3  # a rarer word cannot teach the model a piece of its own
+_MOST_PIECES = 16_384  # with more, `tiny` spends most of its time on the vocabulary
+_PAIRS_TO_COUNT, _CHARACTERS_TO_COUNT = 30_000, 1000  # the second is of each text
 
 
 def tailor(recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float) -> dict[str, Any]:
@@ -43,6 +54,8 @@ def tailor(recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float) -
                 values = shape | {"vocab_size": _VOCABULARIES[shape["d_model"]]}
                 values["learning_rate"] = round(6e-3 * (128 / shape["d_model"]) ** 0.5, 4)
                 break
+    if (pieces := _pieces_for_words(found.sample)) > values.get("vocab_size", 0):
+        values["vocab_size"] = pieces
     # A second pass over each batch pays only where there is time for many epochs even so.
     if recipe.consistency and tokens_seen() < 25 * corpus:
         values["consistency"] = 0.0
@@ -54,6 +67,21 @@ def tailor(recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float) -
         batch = 2048 * (tokens_seen() / 4e6) ** 0.3
         values["batch_tokens"] = max(512, 256 * round(batch / 256), 1024 * int(cores // 4))
     return {name: value for name, value in values.items() if name not in flags}
+
+
+def _pieces_for_words(sample: Sequence[Pair]) -> int:
+    """A vocabulary size for a corpus of varied words, or 0 where the tokenizer's own will do.
+
+    A small model spells a word from pieces far worse than it picks a whole one, and whole words
+    align better. Where few words make up the text, more pieces only cost time.
+    """
+    pairs = sample[:: math.ceil(len(sample) / _PAIRS_TO_COUNT)]
+    texts = [text[:_CHARACTERS_TO_COUNT] for pair in pairs for text in pair]
+    words = collections.Counter(word for text in texts for word in split_words(text)[1::2])
+    counts = np.array(sorted(words.values(), reverse=True))
+    wanted = (counts.cumsum() <= _WHOLE_WORDS * counts.sum()) & (counts >= _LEAST_COUNT)
+    pieces = min(int(wanted.sum()) // 1024 * 1024, _MOST_PIECES)
+    return pieces if pieces > size_for_alphabet(len(set("".join(texts)))) else 0
 
 
 def _tokens_seen(recipe: Recipe, corpus: float, cores: float) -> float:
