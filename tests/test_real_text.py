@@ -3,6 +3,8 @@
 import itertools
 import json
 import re
+import types
+import unicodedata
 import warnings
 
 import numpy as np
@@ -222,3 +224,28 @@ def test_with_short_targets_the_right_model_beats_a_babbling_one(translator, tmp
         validator.validate(translator.model.get_weights(), state, "Step")
     kept = json.loads((tmp_path / "translator.json").read_text())["metadata"]
     assert kept["step"] == 1 and kept["validation"]["bleu"] == pytest.approx(100)
+
+
+def test_robustness_gives_no_credit_to_a_translator_that_loses_every_span():
+    forgetful = types.SimpleNamespace(
+        translate=lambda texts, **_: ["Hund"] * len(texts),
+        preparation=types.SimpleNamespace(enabled=True),
+    )
+    results = kt.robustness(forgetful, ["A dog runs.", "Dogs, too", "Run"] * 9, ["Hund"] * 27)
+    kept = {name: share for name, share in results.items() if name.startswith("Kept")}
+    assert len(kept) == 8
+    assert kept == dict.fromkeys(kept, 0)
+
+
+@pytest.mark.parametrize("source", ["The red hen", "Le café"])
+def test_robustness_tries_decomposed_accents_even_on_text_that_has_no_accents(source):
+    def share(read):
+        echo = types.SimpleNamespace(
+            translate=lambda texts, **_: [read(text) for text in texts],
+            preparation=types.SimpleNamespace(enabled=False),
+        )
+        results = kt.robustness(echo, [source], [source])
+        return results["chrF against the plain text's: decomposed accents"]
+
+    assert share(lambda text: unicodedata.normalize("NFC", text)) == pytest.approx(100)
+    assert share(lambda text: "?" if "\u0301" in text else text) == 0

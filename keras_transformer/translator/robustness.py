@@ -75,10 +75,11 @@ def robustness(
         "Title Case": lambda text: re.sub(r"(?<!\S)\S", lambda m: m[0].upper(), text),
         "soft hyphens": lambda text: re.sub(r"([^\W\d]{3})(?=[^\W\d]{3})", "\\1\xad", text),
         "odd spaces": lambda text: re.sub(" ", lambda _: rng.choice([" ", "  ", "\xa0"]), text),
-        "decomposed accents": lambda text: unicodedata.normalize("NFD", text),
+        "decomposed accents": lambda text: unicodedata.normalize("NFD", _accented(text)),
         "two letters swapped": lambda text: _at_a_word(text, rng, lambda w: _swapped(w, rng)),
     }.items():
-        results[f"chrF against the plain text's: {name}"] = 100 * quality(change) / (plain or 1)
+        base = quality(_accented) if name == "decomposed accents" else plain
+        results[f"chrF against the plain text's: {name}"] = 100 * quality(change) / (base or 1)
 
     counts = collections.Counter(word for text in sources for word in _words(text))
     # The most frequent words are the small ones that have no translation of their own.
@@ -97,10 +98,22 @@ def _at_a_word(text: str, rng: random.Random, change: Callable[..., str]) -> str
     """`text` with one word changed: one of four letters or more, if it has any."""
     parts = PYTHON.split(text, patterns.WORD)
     places = [i for i in range(1, len(parts), 2) if parts[i][0].isalpha()]
-    if places:
-        place = rng.choice([i for i in places if len(parts[i]) > 3] or places)
-        parts[place] = change(parts[place])
-    return re.sub(r" +([ .,])", r"\1", "".join(parts)).strip()
+    if not places:
+        return text
+    place = rng.choice([i for i in places if len(parts[i]) > 3] or places)
+    before, word, after = "".join(parts[:place]), change(parts[place]), "".join(parts[place + 1 :])
+    # Spaces are tidied only at the joins: those inside a span are part of what must be kept.
+    if before.endswith(" "):
+        word = word.lstrip()
+    if after.startswith((" ", ".", ",")):
+        word = word.rstrip()
+    return (before + word + after).strip()
+
+
+def _accented(text: str) -> str:
+    """With composed accents. A text that has none gets one, or English would pass untested."""
+    text = unicodedata.normalize("NFC", text)
+    return text.replace("e", "é", 1) if unicodedata.is_normalized("NFD", text) else text
 
 
 def _swapped(word: str, rng: random.Random) -> str:
