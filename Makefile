@@ -48,7 +48,7 @@ test-peers: .venv/installed-peers
 		hypothesis pytest-xdist
 	touch $@
 
-OLDEST_TESTS := layers every_layer saving fit versions decoding saved_model formats
+OLDEST_TESTS := layers every_layer saving fit versions decoding saved_model formats onednn
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -n 2 --dist worksteal -m "not peers and not slow" \
 		$(OLDEST_TESTS:%=tests/test_%.py)

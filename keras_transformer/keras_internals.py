@@ -186,3 +186,10 @@ def call_unchecked(graph: Any, tensors: list[Any]) -> Any:
     """Call a concrete function on its flat inputs, without TensorFlow's check of their types."""
     call: Callable[..., Any] = graph._call_flat
     return call(tensors, graph.captured_inputs)
+
+
+def uses_onednn() -> bool:
+    """Whether TensorFlow swaps its CPU kernels for oneDNN's. The default follows the processor."""
+    from tensorflow.python.util import _pywrap_util_port
+
+    return bool(_pywrap_util_port.IsMklEnabled())

@@ -1,6 +1,7 @@
 """The graphs that have been traced for a model, and running a search as one."""
 
 import collections
+import contextlib
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable
@@ -113,10 +114,23 @@ def _graph(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Calla
         function = tf.function(
             lambda inputs: search(model, inputs), autograph=False, jit_compile=search.fixed_shapes
         )
-        return function.get_concrete_function(specs)
+        with _loops_without_onednn():
+            return function.get_concrete_function(specs)
 
     kinds = [(name, tuple(spec.shape), spec.dtype) for name, spec in specs.items()]
     return graphs_of(model).get((search, *kinds), trace)
+
+
+def _loops_without_onednn() -> contextlib.AbstractContextManager[None]:
+    """Trace in this to keep oneDNN out of a search's steps, whatever the process uses it for.
+
+    oneDNN plans each shape of a product anew, which costs more than a step's small products do.
+    TensorFlow puts it into a loop only after inlining that, and a loop traced for this executor
+    is not inlined. It still runs on the usual one. Without oneDNN, inlining is a little faster.
+    """
+    if keras_internals.uses_onednn() and not tf.config.get_visible_devices("GPU"):
+        return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+    return contextlib.nullcontext()
 
 
 def _round_up(model: DecoderModel, name: str, tensor: Any) -> np.ndarray:

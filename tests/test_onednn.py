@@ -1,0 +1,42 @@
+"""Searches in a process that has oneDNN on, as plain Python has on most servers."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import pytest
+from helpers import random_batch, small_model
+
+import keras_transformer as kt
+from keras_transformer import keras_internals
+
+COUNTED = """
+import keras_transformer as kt
+
+model = kt.Transformer(1, 16, 2, 16, 20, 20)
+for steps in (3, 3, 12):
+    print("search", flush=True)
+    kt.generate(model, [[5, 6, 7]], 2, 3, min_length=steps, max_length=steps)
+"""
+
+
+@pytest.mark.parametrize("beam_size", [1, 3])
+def test_a_loop_that_is_not_inlined_finds_the_same(monkeypatch, beam_size):
+    (source, _), _ = random_batch()
+    found, weights = [], small_model().get_weights()
+    for on in (False, True):
+        monkeypatch.setattr(keras_internals, "uses_onednn", lambda on=on: on)
+        model = small_model()
+        model.set_weights(weights)
+        found.append(kt.generate(model, source, 2, 3, beam_size, max_length=8).ids.numpy().tolist())
+    assert found[0] == found[1]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads the log of oneDNN for x86")
+def test_onednn_plans_nothing_for_the_steps_of_a_search():
+    settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_VERBOSE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-c", COUNTED]
+    log = subprocess.check_output(command, env=os.environ | settings, text=True)
+    short, long = (part.count(",softmax,") for part in log.split("search\n")[2:])
+    assert short == long > 0  # the encoder's
