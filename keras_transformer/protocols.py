@@ -60,6 +60,7 @@ class CompiledModel(DecoderModel, Protocol):
     consistency: float
     seed_generator: Any
     attention_guide: Any
+    vocabulary_sample: Any
 
     @property
     def pad_id(self) -> int: ...

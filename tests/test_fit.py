@@ -296,3 +296,12 @@ print(json.dumps([logits, int(model.optimizer.iterations), float(model.optimizer
     logits, step, rate = json.loads(python("-c", script, tmp_path / "model.keras"))
     np.testing.assert_allclose(logits, model((np.array([[4, 5]]), np.array([[2, 6]]))), atol=1e-6)
     assert (step, rate) == (3, float(optimizer.learning_rate))
+
+
+def test_muon_shrinks_the_embeddings_and_no_other_vector():
+    weights = [keras.Variable(np.ones((3, 2), "float32"), name=x) for x in ("embeddings", "gamma")]
+    optimizer = kt.BatchedMuon.from_config(
+        kt.BatchedMuon(0.1, embedding_weight_decay=0.5).get_config()
+    )
+    optimizer.apply([tf.zeros((3, 2))] * 2, weights)
+    assert [float(weight[0, 0]) for weight in weights] == pytest.approx([0.95, 1])

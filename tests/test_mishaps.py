@@ -18,7 +18,7 @@ from keras_transformer.training import memory, models, validation
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
-from keras_transformer.training.presets import RunOptions
+from keras_transformer.training.presets import SWITCHED_OFF, RunOptions
 from keras_transformer.training.run_folder import RunFolder
 
 PAIRS = kt.demo_pairs(100)
@@ -166,7 +166,7 @@ def test_running_out_of_memory_names_the_flags(tmp_path, monkeypatch, error):
 
 def test_the_batch_may_shrink_until_there_is_a_checkpoint(tmp_path, translator):
     folder = RunFolder(tmp_path)
-    others = {"rotary": True, "made_pairs": 0.2, "clean": False}
+    others = SWITCHED_OFF | {"rotary": True, "made_pairs": 0.2, "clean": False}
     folder.training.mkdir()
     folder.begin(others | {"batch_tokens": 256}, {}, translator.tokenizer, kt.Preparation(), 2)
     folder.check(others | {"batch_tokens": 64})

@@ -36,8 +36,19 @@ def test_dropout_grows_with_the_epochs_and_the_batch_with_the_run():
     assert "consistency" not in chosen(5000, "small")
 
 
+def test_only_a_corpus_that_is_seen_again_gets_swaps_and_more_decay():
+    once, often, always = (chosen(pairs) for pairs in (1_000_000, 30_000, 500))
+    assert once["swaps"] == always["swaps"] == 0 and "swaps" not in often
+    assert "embedding_decay" not in once
+    assert 0 < often["embedding_decay"] < always["embedding_decay"] == 0.25
+    assert (often["weight_decay"], always["weight_decay"]) == (0.08, 0.15)
+    assert often["dropout_rate"] < chosen(30_000, swaps=0)["dropout_rate"]
+
+
 def test_only_a_large_corpus_with_a_long_run_gets_a_larger_model():
-    assert "d_model" not in chosen(3_000_000) and "d_model" not in chosen(30_000, minutes=2000)
+    assert "d_model" not in chosen(3_000_000) and "d_model" not in chosen(10_000, minutes=2000)
+    assert chosen(30_000, minutes=2000)["d_model"] == chosen(30_000, "small")["d_model"] == 160
+    assert "vocab_size" not in chosen(30_000, "small")
     widths = [chosen(3_000_000, cores=30, minutes=m)["d_model"] for m in (20, 120, 3000)]
     assert widths == [192, 256, 512]
 
@@ -74,6 +85,7 @@ def test_text_without_words_gets_a_recipe():
 
 def test_flags_win():
     flags = {"minutes": 3000, "dropout_rate": 0.5, "batch_tokens": 99, "num_heads": 2}
+    flags |= {"weight_decay": 0.0, "embedding_decay": 0.0}
     assert chosen(3_000_000, cores=30, **flags) == {}
 
 
@@ -81,6 +93,7 @@ def test_flags_win():
 def test_the_papers_presets_stay_the_papers(name):
     recipe = kt.PRESETS[name]
     assert not (recipe.rotary or recipe.made_pairs or recipe.aligned_start)
+    assert not (recipe.swaps or recipe.embedding_decay or recipe.sampled_pieces)
     assert name not in tailoring.PRESETS
 
 

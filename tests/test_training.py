@@ -84,6 +84,9 @@ def test_a_killed_run_ends_with_the_unbroken_runs_weights(tmp_path, cli):
         *SMALL_FLAGS,
         "--steps=60",
         "--checkpoint-steps=1",
+        "--swaps=0.5",
+        "--sampled-pieces=50",
+        "--embedding-decay=0.1",
     ]
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
     command = [*COMMAND, *flags, "--output", broken]

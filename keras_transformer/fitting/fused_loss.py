@@ -13,6 +13,7 @@ import tensorflow as tf
 from keras_transformer import keras_internals
 from keras_transformer.fitting.consistency import other_pass
 from keras_transformer.fitting.token_scores import TokenScores, token_mean
+from keras_transformer.fitting.vocabulary_sample import Drawn
 from keras_transformer.layers.overrides import projects_plainly
 from keras_transformer.layers.types import Tensor
 from keras_transformer.protocols import CompiledModel
@@ -38,7 +39,7 @@ def applies(model: CompiledModel) -> bool:
 
 
 def compute(
-    model: CompiledModel, x: Any, y: Tensor, training: bool, consistency: float
+    model: CompiledModel, x: Any, y: Tensor, training: bool, consistency: float, drawn: Drawn | None
 ) -> tuple[Tensor, Callable[[], object]]:
     """The mean loss of the batch's tokens, and a function that adds them to the metrics."""
     keras_internals.clear_losses(model)
@@ -50,9 +51,9 @@ def compute(
         real = tf.where(keep)[:, 0]
         hidden, labels, keep = (tf.gather(t, real) for t in (hidden, labels, keep))
     weights = tf.cast(keep, tf.float32)
-    losses, scores = model.loss.from_projection(
-        labels, hidden, model.output_matrix, model.output_projection.bias, consistency=consistency
-    )
+    projection = labels, hidden, model.output_matrix, model.output_projection.bias
+    sample = {} if drawn is None else {"drawn": drawn}  # a subclass of the loss may not take it
+    losses, scores = model.loss.from_projection(*projection, consistency=consistency, **sample)
     loss = token_mean(losses, weights)
     loss += sum(tf.reduce_sum(tf.cast(extra, loss.dtype)) for extra in model.losses)
 
@@ -64,21 +65,40 @@ def compute(
 
 
 def terms(
-    labels: Tensor, hidden: Tensor, matrix: Tensor, bias: Tensor | None, consistency: float
+    labels: Tensor,
+    hidden: Tensor,
+    matrix: Tensor,
+    bias: Tensor | None,
+    consistency: float,
+    drawn: Drawn | None,
 ) -> tuple[tuple[Tensor, Tensor, Tensor], TokenScores]:
     """The logsumexp, the label's logit and the mean of each row of `hidden matrixᵀ + bias`.
 
     The last two are products with one row and with the mean row, so only the first touches
-    `[tokens, vocabulary]`.
+    `[tokens, vocabulary]`. With `drawn`, the first and the last are estimates from those pieces.
     """
+    shift = bias
+    if drawn is not None:
+        labels = tf.gather(drawn.places, labels)
+        matrix = tf.gather(tf.convert_to_tensor(matrix), drawn.ids)
+        shift = tf.math.log(drawn.stands_for)
+        if bias is not None:
+            bias = tf.gather(tf.cast(tf.convert_to_tensor(bias), tf.float32), drawn.ids)
+            shift += bias
+
+    def mean_of(rows: Tensor) -> Tensor:
+        if drawn is None:
+            return tf.reduce_mean(rows, axis=0)
+        return tf.tensordot(drawn.stands_for / tf.reduce_sum(drawn.stands_for), rows, 1)
+
     narrow = tf.cast(tf.convert_to_tensor(matrix), hidden.dtype)
-    normalizer, is_top = _projected_logsumexp(hidden, narrow, bias, labels, consistency)
+    normalizer, is_top = _projected_logsumexp(hidden, narrow, shift, labels, consistency)
     hidden, matrix = tf.cast(hidden, tf.float32), tf.cast(tf.convert_to_tensor(matrix), tf.float32)
     chosen = tf.reduce_sum(hidden * tf.gather(matrix, labels), axis=-1)
-    mean = tf.reduce_sum(hidden * tf.reduce_mean(matrix, axis=0), axis=-1)
+    mean = tf.reduce_sum(hidden * mean_of(matrix), axis=-1)
     if bias is not None:
         bias = tf.cast(tf.convert_to_tensor(bias), tf.float32)
-        chosen, mean = chosen + tf.gather(bias, labels), mean + tf.reduce_mean(bias)
+        chosen, mean = chosen + tf.gather(bias, labels), mean + mean_of(bias)
     return (normalizer, chosen, mean), TokenScores(chosen - normalizer, is_top > 0)
 
 

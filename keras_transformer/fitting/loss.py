@@ -51,6 +51,7 @@ class SmoothedCrossentropy(keras.losses.Loss):
         bias: Tensor | None,
         *,
         consistency: float = 0.0,
+        drawn: Any = None,
     ) -> tuple[Tensor, TokenScores]:
         """The losses of the logits `hidden matrixᵀ + bias`, faster than by computing those first.
 
@@ -58,10 +59,11 @@ class SmoothedCrossentropy(keras.losses.Loss):
 
         With `consistency`, the rows must be one pass over the tokens followed by another. The
         losses are the same, but their gradient includes that of `compile(consistency=...)`.
+        `drawn` is the sample of the vocabulary to which `train` may limit a step.
         """
         from keras_transformer.fitting import fused_loss  # it imports TensorFlow
 
-        terms, scores = fused_loss.terms(labels, hidden, matrix, bias, consistency)
+        terms, scores = fused_loss.terms(labels, hidden, matrix, bias, consistency, drawn)
         return self._mix(*terms), scores
 
     def get_config(self) -> Config:

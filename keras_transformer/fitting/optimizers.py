@@ -62,6 +62,7 @@ class BatchedMuon(FusedAdam):
             again by `√(outputs / inputs)` where that is above 1.
         momentum: The kernels' Nesterov momentum.
         matrix_weight_decay: Each step shrinks the kernels by this times their rate.
+        embedding_weight_decay: Each step shrinks the embeddings by this times Adam's rate.
         **kwargs: Those of `keras.optimizers.Adam`.
     """
 
@@ -72,6 +73,7 @@ class BatchedMuon(FusedAdam):
         matrix_rate_factor: float = 2.5,
         momentum: float = 0.95,
         matrix_weight_decay: float = 0.03,
+        embedding_weight_decay: float = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, **{"beta_2": 0.98, "epsilon": 1e-9, **kwargs})
@@ -80,6 +82,7 @@ class BatchedMuon(FusedAdam):
         self.matrix_rate_factor = matrix_rate_factor
         self.momentum = momentum
         self.matrix_weight_decay = matrix_weight_decay
+        self.embedding_weight_decay = embedding_weight_decay
 
     def _update(self, pairs: list[tuple[Tensor, Any]], rate: Tensor) -> None:
         by_shape = collections.defaultdict(list)
@@ -87,6 +90,9 @@ class BatchedMuon(FusedAdam):
             is_kernel = variable.name == "kernel" and len(variable.shape) == 2
             kind = (*variable.shape, variable.dtype) if is_kernel else None
             by_shape[kind].append((gradient, variable))
+            if self.embedding_weight_decay and variable.name == "embeddings":
+                kept = 1 - tf.cast(rate, variable.dtype) * self.embedding_weight_decay
+                variable.value.assign(variable.value * kept)
         super()._update(by_shape.pop(None, []), rate)
         for group in by_shape.values():
             for start in range(0, len(group), _MATRICES_IN_A_BATCH):
@@ -108,7 +114,7 @@ class BatchedMuon(FusedAdam):
             variable.value.assign(variable.value * (1 - rate * self.matrix_weight_decay) - step)
 
     def get_config(self) -> Config:
-        names = ("matrix_rate_factor", "momentum", "matrix_weight_decay")
+        names = ("matrix_rate_factor", "momentum", "matrix_weight_decay", "embedding_weight_decay")
         return super().get_config() | {name: getattr(self, name) for name in names}
 
 

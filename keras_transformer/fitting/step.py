@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_transformer import keras_internals
 from keras_transformer.fitting import fused_loss, replicas
 from keras_transformer.fitting.consistency import disagreement, twice
+from keras_transformer.fitting.vocabulary_sample import Drawn
 from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.layers.recording import record_attention
 from keras_transformer.layers.stack import Stack
@@ -29,11 +30,14 @@ def train_step(model: CompiledModel, data: Any) -> Config:
     replica = tf.distribute.get_replica_context()
     all_tokens = replica.all_reduce("SUM", _count_tokens(model, batch))
     num_parts = model.accumulation_steps * model.parallel_parts
+    drawn = None
+    if sample := model.vocabulary_sample:
+        drawn = sample.draw(batch[0][0], batch[1], model.optimizer.iterations.value)
 
     def piece_gradients(piece: Tensor) -> list[Tensor | None]:
         first = piece * model.parallel_parts
         parts = [_part(batch, first + i, num_parts) for i in range(model.parallel_parts)]
-        results = [_gradients(model, part, all_tokens) for part in parts]
+        results = [_gradients(model, part, all_tokens, drawn) for part in parts]
         # Metrics come last: TensorFlow keeps writes in order, which would serialise the parts.
         for _, record in results:
             record()
@@ -136,7 +140,9 @@ def _count_tokens(model: CompiledModel, batch: Batch) -> Tensor:
     return tf.reduce_sum(tf.cast(model.real_labels(batch[1]), tf.float32))
 
 
-def _gradients(model: CompiledModel, part: Batch, all_tokens: Tensor) -> tuple[list[Tensor], Any]:
+def _gradients(
+    model: CompiledModel, part: Batch, all_tokens: Tensor, drawn: Drawn | None
+) -> tuple[list[Tensor], Any]:
     if model.scheduled_sampling:
         part = (_mix_in_predictions(model, part[0]), *part[1:])
     if model.consistency:
@@ -144,7 +150,7 @@ def _gradients(model: CompiledModel, part: Batch, all_tokens: Tensor) -> tuple[l
     guide = model.attention_guide
     recording: Any = record_attention() if guide else nullcontext()
     with tf.GradientTape() as tape, recording as records:
-        loss, record = _loss(model, part, training=True)
+        loss, record = _loss(model, part, training=True, drawn=drawn)
         if guide:  # it is trained on, but not reported
             loss += guide(
                 records, part[0][0], part[1], model.pad_id, model.optimizer.iterations.value
@@ -156,12 +162,14 @@ def _gradients(model: CompiledModel, part: Batch, all_tokens: Tensor) -> tuple[l
     return [None if g is None else tf.convert_to_tensor(g) for g in gradients], record
 
 
-def _loss(model: CompiledModel, batch: Batch, training: bool) -> tuple[Tensor, Any]:
+def _loss(
+    model: CompiledModel, batch: Batch, training: bool, drawn: Drawn | None = None
+) -> tuple[Tensor, Any]:
     """The mean loss of the batch's tokens, and a function that adds the batch to the metrics."""
     x, y, sample_weight = batch
     consistency = model.consistency if training else 0.0
     if sample_weight is None and fused_loss.applies(model):
-        loss, update_metrics = fused_loss.compute(model, x, y, training, consistency)
+        loss, update_metrics = fused_loss.compute(model, x, y, training, consistency, drawn)
     else:
         logits = model(x, **_if_taken(model.call, training))
         loss = model.compute_loss(

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_transformer.text.aligned_embeddings import Links, links_of
 from keras_transformer.text.batching import Batch, Buckets, Sequences
 from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.tokenizer import Tokenizer
@@ -127,6 +129,11 @@ class EncodedCorpus:
     def sample(self) -> tuple[Sequences, Sequences]:
         """The sources and the targets of one shard."""
         return self._load(0)
+
+    @functools.cached_property
+    def links(self) -> Links:
+        """The pieces of that sample that translate each other."""
+        return links_of(*self.sample())
 
     def close(self) -> None:
         """Free the disk space."""

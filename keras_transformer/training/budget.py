@@ -39,6 +39,11 @@ class Budget:
         """From 0 at the start to 1 at the end."""
         return min(1.0, max(state.step / self.steps, state.seconds / self.seconds))
 
+    def swaps(self, step: int, seconds: float) -> float:
+        """The share of words to swap. It fades, so that a run ends on the corpus's own grammar."""
+        left = 0.9 - self.progress(RunState(step, seconds))
+        return self.recipe.swaps * min(max(left / 0.4, 0.0), 1.0)
+
     def learning_rate(self, state: RunState) -> float:
         """The rate of the next step."""
         recipe, progress = self.recipe, self.progress(state)

@@ -11,10 +11,11 @@ from keras_transformer.fitting.guidance import AttentionGuide
 from keras_transformer.fitting.loss import SmoothedCrossentropy
 from keras_transformer.fitting.metrics import Perplexity, TokenAccuracy
 from keras_transformer.fitting.optimizers import BatchedMuon, FusedAdam
+from keras_transformer.fitting.vocabulary_sample import VocabularySample
 from keras_transformer.layers.copying import copy_model
 from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.model import Transformer
-from keras_transformer.text.aligned_embeddings import links_of, pull_together
+from keras_transformer.text.aligned_embeddings import pull_together
 from keras_transformer.text.context_embeddings import group_by_context
 from keras_transformer.text.encoded_corpus import EncodedCorpus
 from keras_transformer.text.tokenizer import Tokenizer
@@ -53,8 +54,7 @@ def new_model(
 def start_from_alignments(model: Transformer, corpus: EncodedCorpus) -> None:
     """Set a new model with tied embeddings on its way: to attend to a word, and to pass it on."""
     embeddings = model.decoder.embedding.embeddings
-    start, sample = embeddings.numpy(), corpus.sample()
-    links = links_of(*sample)
+    start, sample, links = embeddings.numpy(), corpus.sample(), corpus.links
     embeddings.assign(pull_together(group_by_context(start, *sample), links))
     if not custom_classes(model):  # a user's attention may be of another kind altogether
         last = model.decoder.layers[-1].cross_attention
@@ -71,8 +71,16 @@ def resume_from_alignments(
     if not custom_classes(model):
         # A guide that has faded needs no alignments. It stays, so that the graph is the same.
         faded = step >= _GUIDED_STEPS
-        vectors = start if faded else pull_together(start, links_of(*corpus.sample()))
+        vectors = start if faded else pull_together(start, corpus.links)
         model.attention_guide = AttentionGuide(vectors, _GUIDED_STEPS)
+
+
+def sample_vocabulary(model: Transformer, corpus: EncodedCorpus, pieces: int) -> None:
+    """Let each step score its own pieces and about `pieces` more, where that saves time."""
+    size = corpus.tokenizer.vocab_size
+    if 0 < 3 * pieces <= size and not model.jit_compile:  # XLA needs fixed shapes
+        counts = np.bincount(corpus.sample()[1].ids, minlength=size)
+        model.vocabulary_sample = VocabularySample(counts, pieces)
 
 
 def shape_of(model: Transformer) -> dict[str, int]:
@@ -110,7 +118,12 @@ def compile_model(model: Transformer, recipe: Recipe, options: RunOptions, parts
     }
     optimizer: keras.optimizers.Optimizer
     if recipe.optimizer == "muon":
-        optimizer = BatchedMuon(0.0, matrix_weight_decay=recipe.weight_decay, **common)
+        optimizer = BatchedMuon(
+            0.0,
+            matrix_weight_decay=recipe.weight_decay,
+            embedding_weight_decay=recipe.embedding_decay,
+            **common,
+        )
     else:
         optimizer = FusedAdam(0.0, weight_decay=recipe.weight_decay or None, **common)
         optimizer.exclude_from_weight_decay([w for w in model.weights if w.name != "kernel"])

@@ -79,7 +79,11 @@ class Recipe(_Checked):
     )
     warmup_steps: int = _option(50, "Steps until the peak; fewer in a short run.", least=1)
     decay_from: float = _option(0.2, "The share of the run before the linear fall.", below=1)
-    weight_decay: float = _option(0.08, "Of the layers' kernels, relative to their rate.")
+    weight_decay: float = _option(
+        0.08,
+        "Of the layers' kernels, relative to their rate.",
+        tiny="0.08; more for a small corpus",
+    )
     clip_norm: float = _option(0.0, "The gradient's greatest norm; 0 is off.")
     batch_tokens: int = _option(
         3072, "Tokens in an update, over all devices.", least=1, tiny=_CHOSEN
@@ -95,6 +99,16 @@ class Recipe(_Checked):
     )
     aligned_start: bool = _option(
         True, "Start embeddings and cross-attention from word alignments and contexts."
+    )
+    swaps: float = _option(
+        0.3,
+        "The share of aligned words to swap for like ones, on both sides.",
+        below=1.0000001,
+        tiny="0.3; none under three epochs or 5,000 pairs",
+    )
+    embedding_decay: float = _option(0.0, "With Muon: of the embeddings.", tiny=_CHOSEN)
+    sampled_pieces: int = _option(
+        1000, "A step scores its own pieces and about this many more; 0 is all."
     )
     lora_rank: int | None = _option(
         None, "With --init: train only LoRA adapters of this rank.", least=1, below=1025
@@ -121,6 +135,9 @@ class RunOptions(_Checked):
     clean: bool = _option(False, "Drop the doubtful pairs that the report on a corpus counts.")
 
 
+# What fine-tuning and the paper do without, and so does a run that has no record of it.
+SWITCHED_OFF: dict[str, Any] = {"swaps": 0.0, "embedding_decay": 0.0, "sampled_pieces": 0}
+
 _PAPER = Recipe(
     num_layers=6,
     num_decoder_layers=6,
@@ -144,6 +161,7 @@ _PAPER = Recipe(
     rotary=False,
     made_pairs=0.0,
     aligned_start=False,
+    **SWITCHED_OFF,
 )
 
 PRESETS: dict[str, Recipe] = {
@@ -197,7 +215,7 @@ def choose_recipe(preset: str, changes: dict[str, Any], start: dict[str, Any] | 
     if start is not None:
         if fixed := [flag(name) for name in (*SHAPE, "vocab_size") if name in changes]:
             raise InputError(f"The model of --init fixes {', '.join(fixed)}. Leave that out.")
-        values |= fine_tuning.recipe_values(
+        values |= SWITCHED_OFF | fine_tuning.recipe_values(
             start["d_model"], start["weight_size"], "lora_rank" in changes
         )
         values |= {name: start[name] for name in (*DROPOUT, "max_seq_len") if name in start}

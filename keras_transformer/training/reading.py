@@ -35,6 +35,7 @@ _FIXED = (
     "optimizer",
     "batch_tokens",
     "made_pairs",
+    *presets.SWITCHED_OFF,
     "lora_rank",
 )
 _FIXED_OPTIONS = ("seed", "precision", "xla", "keep_best", "clean")
@@ -204,7 +205,7 @@ def _recipe(
 ) -> Recipe:
     """The request's, with the values that a resumed run `stored`, or else that suit the corpus."""
     if stored is not None:
-        values = stored
+        values = presets.SWITCHED_OFF | stored
     elif request.start is not None:
         fewest = min(corpus.found.usable for corpus in corpora)
         values = {"batch_tokens": fine_tuning.batch_tokens(request.recipe.batch_tokens, fewest)}

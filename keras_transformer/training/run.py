@@ -19,6 +19,7 @@ from keras_transformer.layers.quantized import quantized_parts
 from keras_transformer.model import Transformer
 from keras_transformer.text.batching import Batch
 from keras_transformer.text.cleaning import Pair
+from keras_transformer.text.swaps import Swapper
 from keras_transformer.training import adapters, memory, mixture, models, presets, reading
 from keras_transformer.training.budget import Budget, RunState
 from keras_transformer.training.callbacks import Steering
@@ -169,6 +170,7 @@ class _Run:
             if recipe.lora_rank:
                 adapters.add_adapters(model, recipe.lora_rank)
             models.compile_model(model, recipe, options, parts)
+        models.sample_vocabulary(model, corpus, recipe.sampled_pieces)
         aligns = start is None and recipe.aligned_start and recipe.tie_embeddings == "all"
         first_embeddings = model.decoder.embedding.embeddings.numpy() if aligns else None
         state = checkpoints.restore(model)
@@ -197,8 +199,14 @@ class _Run:
         elif self.request.start is not None:
             steering.validate()  # so that a model worse than the starting one is never kept
 
+        swapper = None
+        if steering.budget.swaps(first_step, state.seconds):
+            swapper = Swapper(corpus.sample(), corpus.links, corpus.tokenizer)
+
         def batches() -> Iterator[Batch]:
-            for batch in corpus.batches(first_step):
+            for step, batch in enumerate(corpus.batches(first_step), first_step):
+                if swapper and (share := steering.budget.swaps(step, state.seconds)):
+                    batch = swapper(batch, share, np.random.default_rng([corpus.seed, 3, step]))
                 steering.batch_tokens.append(int(np.count_nonzero(batch[1] != pad_id)))
                 yield batch
 

@@ -13,12 +13,12 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import UNFINISHED, replacing_file
 from keras_transformer.text.preparation import Preparation
 from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training.presets import flag
+from keras_transformer.training.presets import SWITCHED_OFF, flag
 
 FORMAT_VERSION = 2  # format 1 has no recipe, and prepares no text
 _LOCK = "keras-transformer.lock"
 # What a run had that does not record these.
-_UNRECORDED = {
+_UNRECORDED = SWITCHED_OFF | {
     "rotary": False,
     "made_pairs": 0.0,
     "lora_rank": None,

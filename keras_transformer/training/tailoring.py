@@ -19,7 +19,8 @@ from keras_transformer.text.words import split_words
 from keras_transformer.training.presets import Recipe
 
 PRESETS = ("tiny", "small")
-_TOKENS_A_SECOND = 3400  # target tokens, on one core, for the shape of `tiny`
+_PIECES_IN_A_BATCH = 1000  # different ones
+_TOKENS_A_SECOND = 4200  # target tokens, on one core, for the shape of `tiny`
 _BYTES_A_TOKEN = 4.3
 # Larger shapes, each with the tokens that the corpus must have, and that the run must get through.
 _SHAPES: list[tuple[dict[str, int], float, float]] = [
@@ -30,11 +31,14 @@ _SHAPES: list[tuple[dict[str, int], float, float]] = [
     ),
     ({"d_model": 256, "dff": 1024, "num_layers": 6, "num_decoder_layers": 2}, 4e6, 8e7),
     ({"d_model": 192, "dff": 576}, 1.5e6, 3e7),
+    ({"d_model": 160, "dff": 320, "num_decoder_layers": 3}, 4e5, 1.8e7),
 ]
 _VOCABULARIES = {512: 32_000, 256: 16_000, 192: 8192}
 _WHOLE_WORDS = 0.93  # the share of a corpus's running words that should have a piece each
 _LEAST_COUNT = 3  # a rarer word cannot teach the model a piece of its own
-_MOST_PIECES = 16_384  # with more, `tiny` spends most of its time on the vocabulary
+_MOST_PIECES = 16_384  # with more, decoding spends most of its time on the vocabulary
+_MANY_EPOCHS = 3
+_PAIRS_FOR_SWAPS = 5000  # in fewer, most words occur too seldom to tell which are alike
 _PAIRS_TO_COUNT, _CHARACTERS_TO_COUNT = 30_000, 1000  # the second is of each text
 
 
@@ -51,22 +55,41 @@ def tailor(recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float) -
     if flags.keys().isdisjoint(_SHAPES[0][0]):
         for shape, least_corpus, least_seen in _SHAPES:
             if corpus >= least_corpus and tokens_seen(**shape) >= least_seen:
-                values = shape | {"vocab_size": _VOCABULARIES[shape["d_model"]]}
-                values["learning_rate"] = round(6e-3 * (128 / shape["d_model"]) ** 0.5, 4)
+                width = shape["d_model"]
+                values = shape | {"learning_rate": round(6e-3 * (128 / width) ** 0.5, 4)}
+                if width in _VOCABULARIES:
+                    values["vocab_size"] = _VOCABULARIES[width]
                 break
-    if (pieces := _pieces_for_words(found.sample)) > values.get("vocab_size", 0):
+    pieces = 0 if "vocab_size" in flags else _pieces_for_words(found.sample)
+    if pieces > values.get("vocab_size", 0):
         values["vocab_size"] = pieces
     # A second pass over each batch pays only where there is time for many epochs even so.
     if recipe.consistency and tokens_seen() < 25 * corpus:
         values["consistency"] = 0.0
-    # A model that sees each pair a few times has no time to overfit, and dropout only slows it.
-    dropout = 0.11 * math.log(max(tokens_seen() / corpus, 1)) - 0.11
+    # A model that sees each pair a few times has no time to overfit, and noise only slows it.
+    epochs = tokens_seen() / corpus
+    dropout = 0.11 * math.log(max(epochs, 1)) - 0.11
+    if epochs < _MANY_EPOCHS or found.usable < _PAIRS_FOR_SWAPS:
+        values["swaps"] = 0.0
+    if (values | flags).get("swaps", recipe.swaps):
+        dropout *= 0.75  # they do part of its work
     most = 0.2 if (values | flags).get("consistency", recipe.consistency) else 0.3
     values["dropout_rate"] = round(min(max(dropout, 0.0), most), 2)
     if not recipe.steps:  # with a number of steps, the batch would set the length of the run
-        batch = 2048 * (tokens_seen() / 4e6) ** 0.3
+        batch = 2048 * (tokens_seen() / 5e6) ** 0.3
         values["batch_tokens"] = max(512, 256 * round(batch / 256), 1024 * int(cores // 4))
+    if epochs >= _MANY_EPOCHS and recipe.optimizer == "muon":
+        values |= _decay(dataclasses.replace(recipe, **values | flags), corpus)
     return {name: value for name, value in values.items() if name not in flags}
+
+
+def _decay(recipe: Recipe, corpus: float) -> dict[str, float]:
+    """Weights should forget in a few epochs (Wang and Aitchison, 2024), however long one is."""
+    decay = recipe.batch_tokens / (5 * corpus * (recipe.learning_rate or math.inf))
+    return {
+        "weight_decay": round(min(max(decay / 2, recipe.weight_decay), 0.15), 2),
+        "embedding_decay": round(min(decay, 0.25), 2),
+    }
 
 
 def _pieces_for_words(sample: Sequence[Pair]) -> int:
@@ -88,9 +111,12 @@ def _tokens_seen(recipe: Recipe, corpus: float, cores: float) -> float:
     """About how many target tokens the run will train on."""
 
     def work(x: Recipe) -> float:
+        pieces = x.vocab_size or size_for_alphabet(0)
+        if x.sampled_pieces:
+            pieces = min(pieces, x.sampled_pieces + _PIECES_IN_A_BATCH)
         layers = (4 * x.num_layers + 8 * x.num_decoder_layers) * x.d_model
         layers += 2 * (x.num_layers + x.num_decoder_layers) * x.dff
-        return x.d_model * (layers + (x.vocab_size or 5120)) * (1.6 if x.consistency else 1)
+        return x.d_model * (layers + pieces) * (1.6 if x.consistency else 1)
 
     speed = _TOKENS_A_SECOND * cores * work(Recipe()) / work(recipe)
     limits = [
