@@ -77,13 +77,16 @@ def terms(
     The last two are products with one row and with the mean row, so only the first touches
     `[tokens, vocabulary]`. With `drawn`, the first and the last are estimates from those pieces.
     """
+    matrix = tf.convert_to_tensor(matrix)
+    if bias is not None:
+        bias = tf.cast(tf.convert_to_tensor(bias), tf.float32)
     shift = bias
     if drawn is not None:
         labels = tf.gather(drawn.places, labels)
-        matrix = tf.gather(tf.convert_to_tensor(matrix), drawn.ids)
+        matrix = tf.gather(matrix, drawn.ids)
         shift = tf.math.log(drawn.stands_for)
         if bias is not None:
-            bias = tf.gather(tf.cast(tf.convert_to_tensor(bias), tf.float32), drawn.ids)
+            bias = tf.gather(bias, drawn.ids)
             shift += bias
 
     def mean_of(rows: Tensor) -> Tensor:
@@ -91,13 +94,12 @@ def terms(
             return tf.reduce_mean(rows, axis=0)
         return tf.tensordot(drawn.stands_for / tf.reduce_sum(drawn.stands_for), rows, 1)
 
-    narrow = tf.cast(tf.convert_to_tensor(matrix), hidden.dtype)
+    narrow = tf.cast(matrix, hidden.dtype)
     normalizer, is_top = _projected_logsumexp(hidden, narrow, shift, labels, consistency)
-    hidden, matrix = tf.cast(hidden, tf.float32), tf.cast(tf.convert_to_tensor(matrix), tf.float32)
+    hidden, matrix = tf.cast(hidden, tf.float32), tf.cast(matrix, tf.float32)
     chosen = tf.reduce_sum(hidden * tf.gather(matrix, labels), axis=-1)
     mean = tf.reduce_sum(hidden * mean_of(matrix), axis=-1)
     if bias is not None:
-        bias = tf.cast(tf.convert_to_tensor(bias), tf.float32)
         chosen, mean = chosen + tf.gather(bias, labels), mean + mean_of(bias)
     return (normalizer, chosen, mean), TokenScores(chosen - normalizer, is_top > 0)
 
@@ -141,5 +143,5 @@ def _projected_logsumexp(
 
         return (normalizer, is_top), gradient
 
-    biases = [] if bias is None else [tf.cast(tf.convert_to_tensor(bias), tf.float32)]
+    biases = [] if bias is None else [bias]
     return forward(hidden, matrix, *biases)
