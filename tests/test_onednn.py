@@ -2,11 +2,9 @@
 
 import os
 import platform
-import subprocess
-import sys
 
 import pytest
-from helpers import random_batch, small_model
+from helpers import python, random_batch, small_model
 
 import keras_transformer as kt
 from keras_transformer import keras_internals
@@ -36,7 +34,6 @@ def test_a_loop_that_is_not_inlined_finds_the_same(monkeypatch, beam_size):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads the log of oneDNN for x86")
 def test_onednn_plans_nothing_for_the_steps_of_a_search():
     settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_VERBOSE": "1", "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, "-c", COUNTED]
-    log = subprocess.check_output(command, env=os.environ | settings, text=True)
+    log = python("-c", COUNTED, env=os.environ | settings)
     short, long = (part.count(",softmax,") for part in log.split("search\n")[2:])
     assert short == long > 0  # the encoder's
