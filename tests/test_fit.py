@@ -12,7 +12,9 @@ from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.fitting import fused_loss, replicas
-from keras_transformer.fitting.optimizers import orthogonalize
+from keras_transformer.fitting.orthogonal import orthogonalize, orthogonalize_quickly
+from keras_transformer.text.batching import Halves
+from keras_transformer.training.distribution import Devices
 
 X, Y = random_batch()
 
@@ -182,6 +184,27 @@ def test_consistency_pulls_each_pass_towards_the_other(loss, options, devices, w
     assert_same_weights(model, reference)
 
 
+@pytest.mark.parametrize(
+    ("options", "devices"),
+    [({"parallel_parts": 2}, 1), ({"parallel_parts": 3, "accumulation_steps": 2}, 1), ({}, 2)],
+)
+def test_two_halves_make_the_update_of_one_batch(options, devices, strategy):
+    strategy = strategy if devices == 2 else tf.distribute.get_strategy()
+    model, reference = twins(strategy)
+    with strategy.scope():
+        model.compile(keras.optimizers.SGD(1.0), kt.SmoothedCrossentropy(), **options)
+    whole = tf.nest.map_structure(np.copy, (X, Y))
+    for ids in tf.nest.flatten(whole):
+        ids[1:, 2:] = 0
+    halves = Halves(
+        *(tf.nest.map_structure(f, whole) for f in (lambda x: x[:1], lambda x: x[1:, :2]))
+    )
+    dataset = Devices(strategy).dataset(lambda: iter([halves]), 0, halves=True)
+    history = model.fit(dataset, steps_per_epoch=1, shuffle=False, verbose=0).history
+    assert history["loss"][0] == pytest.approx(textbook_update(reference, *whole), 1e-5)
+    assert_same_weights(model, reference)
+
+
 def test_a_sentences_weight_is_that_of_each_of_its_tokens():
     model, count = small_model(), Y.shape[1]  # a square batch would hide a wrong axis
     x, y, weights = tuple(ids[:count] for ids in X), Y[:count], np.arange(count, dtype="float32")
@@ -229,8 +252,9 @@ def test_the_optimisers_in_float64(cls):
     assert losses[1] == pytest.approx(losses[0], 1e-3) and losses[1][2] < losses[1][0]
 
 
-@pytest.mark.parametrize("shape", [(64, 192), (192, 64)])
-def test_muon_stays_bounded_in_tf32(shape, monkeypatch):
+@pytest.mark.parametrize("shape", [(64, 192), (192, 64), (64, 64)])
+@pytest.mark.parametrize(("method", "most"), [(orthogonalize, 1.3), (orthogonalize_quickly, 1.35)])
+def test_muon_stays_bounded_in_tf32(shape, method, most, monkeypatch):
     def rounded(x):  # to TF32's ten bits
         return ((np.asarray(x).view("uint32") + 0x1000) & 0xFFFFE000).view("float32")
 
@@ -238,7 +262,26 @@ def test_muon_stays_bounded_in_tf32(shape, monkeypatch):
     monkeypatch.setattr(tf, "matmul", lambda a, b, **how: matmul(rounded(a), rounded(b), **how))
     u, _, vt = np.linalg.svd(np.random.default_rng(0).normal(size=(8, *shape)), full_matrices=False)
     steep = ((u * np.geomspace(1, 1e-20, 64)) @ vt).astype("float32")
-    assert np.linalg.svd(orthogonalize(steep), compute_uv=False).max() < 1.3
+    assert np.linalg.svd(method(steep), compute_uv=False).max() < most
+
+
+@given(st.sampled_from([(16, 16), (16, 40), (40, 16)]), st.integers(-8, 4), st.integers(0, 100))
+def test_quick_muon_keeps_the_directions_and_evens_their_sizes(shape, power, seed):
+    rng = np.random.default_rng(seed)
+    u, _, vt = np.linalg.svd(rng.normal(size=shape), full_matrices=False)
+    sizes = 10.0**power * np.geomspace(1, 0.01, 16)
+    result, zero = orthogonalize_quickly(np.float32([(u * sizes) @ vt, np.zeros(shape)])).numpy()
+    found = u.T @ result @ vt.T
+    np.testing.assert_allclose(found, np.diag(np.diag(found)), atol=0.01)
+    assert np.diag(found).min() > 0.5 and np.diag(found).max() < 1.3 and not zero.any()
+
+
+def test_quick_muon_is_saved_and_used():
+    optimizer = kt.BatchedMuon.from_config(kt.BatchedMuon(0.4, quick=True).get_config())
+    kernel = keras.Variable(np.zeros((8, 8), "float32"), name="kernel")
+    gradient = np.random.default_rng(0).normal(size=(8, 8)).astype("float32")
+    optimizer.apply([tf.constant(gradient)], [kernel])
+    np.testing.assert_allclose(kernel.numpy(), -orthogonalize_quickly(gradient[None])[0], atol=1e-3)
 
 
 def test_fused_adam_equals_keras_adam():

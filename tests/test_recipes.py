@@ -19,6 +19,7 @@ from keras_transformer.text.aligned_embeddings import links_of, pull_together
 from keras_transformer.text.batching import Sequences
 from keras_transformer.text.context_embeddings import _main_directions, group_by_context
 from keras_transformer.training import tailoring
+from keras_transformer.training.neighbours import attend_to_neighbours
 from keras_transformer.training.presets import choose_recipe
 
 
@@ -85,7 +86,7 @@ def test_text_without_words_gets_a_recipe():
 
 def test_flags_win():
     flags = {"minutes": 3000, "dropout_rate": 0.5, "batch_tokens": 99, "num_heads": 2}
-    flags |= {"weight_decay": 0.0, "embedding_decay": 0.0}
+    flags |= {"weight_decay": 0.0, "embedding_decay": 0.0, "mixed_lengths": True}
     assert chosen(3_000_000, cores=30, **flags) == {}
 
 
@@ -94,7 +95,38 @@ def test_the_papers_presets_stay_the_papers(name):
     recipe = kt.PRESETS[name]
     assert not (recipe.rotary or recipe.made_pairs or recipe.aligned_start)
     assert not (recipe.swaps or recipe.embedding_decay or recipe.sampled_pieces)
+    assert not (recipe.mixed_lengths or recipe.quick_muon)
     assert name not in tailoring.PRESETS
+
+
+def test_a_gpu_gets_whole_batches():
+    assert "mixed_lengths" not in chosen(30_000, cores=4)
+    assert chosen(30_000, cores=30)["mixed_lengths"] is False
+
+
+@pytest.mark.parametrize(("width", "heads"), [(128, 4), (160, 4), (64, 2)])
+def test_new_heads_attend_to_their_neighbours(width, heads):
+    keras.utils.set_random_seed(0)
+    model = kt.Transformer(
+        1, width, heads, 8, 99, 99, norm_first=True, rotary=True, rotary_base=1e3
+    )
+    model.build()
+    attend_to_neighbours(model)
+    ids = np.random.default_rng(0).integers(1, 99, (16, 20))
+    with kt.record_attention() as records:
+        model((ids, ids))
+    encoder, decoder = (w.numpy().mean(0) for layer, w in records if layer.name == "self_attention")
+    for weights, offsets in ((encoder, [-1, 1]), (decoder, [-1, -2])):
+        peaks = weights[: heads // 2, 10].argmax(-1) - 10
+        assert peaks.tolist() == offsets[: heads // 2]
+        assert weights[: heads // 2, 10].max(-1).min() > 0.2 > weights[heads // 2 :, 10].max()
+
+
+def test_without_rotary_positions_no_head_is_aimed():
+    model = small_model()
+    before = model.get_weights()
+    attend_to_neighbours(model)
+    np.testing.assert_equal(model.get_weights(), before)
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformer import keras_internals
+from keras_transformer.fitting.orthogonal import orthogonalize, orthogonalize_quickly
 from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.types import Config, Tensor
 
@@ -63,6 +64,7 @@ class BatchedMuon(FusedAdam):
         momentum: The kernels' Nesterov momentum.
         matrix_weight_decay: Each step shrinks the kernels by this times their rate.
         embedding_weight_decay: Each step shrinks the embeddings by this times Adam's rate.
+        quick: Orthogonalise in three steeper steps, in place of Muon's five.
         **kwargs: Those of `keras.optimizers.Adam`.
     """
 
@@ -74,6 +76,7 @@ class BatchedMuon(FusedAdam):
         momentum: float = 0.95,
         matrix_weight_decay: float = 0.03,
         embedding_weight_decay: float = 0.0,
+        quick: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate, **{"beta_2": 0.98, "epsilon": 1e-9, **kwargs})
@@ -83,6 +86,7 @@ class BatchedMuon(FusedAdam):
         self.momentum = momentum
         self.matrix_weight_decay = matrix_weight_decay
         self.embedding_weight_decay = embedding_weight_decay
+        self.quick = quick
 
     def _update(self, pairs: list[tuple[Tensor, Any]], rate: Tensor) -> None:
         by_shape = collections.defaultdict(list)
@@ -109,40 +113,14 @@ class BatchedMuon(FusedAdam):
             stored.assign(velocity)
             directions.append(gradient + self.momentum * velocity)
         inputs, outputs = pairs[0][1].shape
-        steps = orthogonalize(tf.stack(directions)) * (rate * max(1, outputs / inputs) ** 0.5)
+        orthogonal = (orthogonalize_quickly if self.quick else orthogonalize)(tf.stack(directions))
+        steps = orthogonal * (rate * max(1, outputs / inputs) ** 0.5)
         for step, (_, variable) in zip(tf.unstack(steps), pairs, strict=True):
             variable.value.assign(variable.value * (1 - rate * self.matrix_weight_decay) - step)
 
     def get_config(self) -> Config:
         names = ("matrix_rate_factor", "momentum", "matrix_weight_decay", "embedding_weight_decay")
-        return super().get_config() | {name: getattr(self, name) for name in names}
+        return super().get_config() | {name: getattr(self, name) for name in (*names, "quick")}
 
 
 _MATRICES_IN_A_BATCH = 8  # small enough to stay in the cache, and to leave work for every core
-
-
-def orthogonalize(matrices: Tensor, steps: int = 5) -> Tensor:
-    """Move the singular values of `[batch, m, n]` towards 1, by Muon's Newton-Schulz iteration.
-
-    Each step multiplies X by a polynomial in its Gram matrix. For an oblong X several steps are
-    made on the small Gram matrix alone. Rounding can make that matrix's least eigenvalues negative,
-    and each step multiplies them by 12. In TF32, the default on recent GPUs, five steps are too
-    many for that, so it is computed afresh after two.
-    """
-    _, rows, columns = matrices.shape
-    x = matrices * tf.math.rsqrt(tf.reduce_sum(matrices**2, [1, 2], keepdims=True) + 1e-30)
-    for count in [1] * steps if rows == columns else [min(2, steps), steps - 2]:
-        x = _newton_schulz(x, count) if count > 0 else x
-    return x
-
-
-def _newton_schulz(x: Tensor, steps: int) -> Tensor:
-    a, b, c = 3.4445, -4.7750, 2.0315
-    tall, identity = x.shape[1] > x.shape[2], tf.eye(min(x.shape[1:]), dtype=x.dtype)
-    gram, product = tf.matmul(x, x, transpose_a=tall, transpose_b=not tall), None
-    for step in range(steps):
-        factor = a * identity + tf.matmul(gram, b * identity + c * gram)
-        product = factor if product is None else tf.matmul(factor, product)
-        if step < steps - 1:
-            gram = tf.matmul(tf.matmul(factor, gram), factor)
-    return tf.matmul(x, product, transpose_b=True) if tall else tf.matmul(product, x)

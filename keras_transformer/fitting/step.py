@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -18,6 +19,7 @@ from keras_transformer.layers.recording import record_attention
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Config, Shape, Tensor
 from keras_transformer.protocols import CompiledModel
+from keras_transformer.text.batching import Halves
 
 Batch = tuple[Any, Tensor, Tensor | None]  # inputs, labels, sample weights
 Step = Callable[[Any], Config]  # from data to logs
@@ -25,18 +27,20 @@ Step = Callable[[Any], Config]  # from data to logs
 
 def train_step(model: CompiledModel, data: Any) -> Config:
     """Make the update of one device on the whole batch, however it is cut up and distributed."""
-    batch = keras.utils.unpack_x_y_sample_weight(data)
-    _build(model, *batch[:2])
+    batches = _batches(data)
+    _build(model, *batches[0][:2])
     replica = tf.distribute.get_replica_context()
-    all_tokens = replica.all_reduce("SUM", _count_tokens(model, batch))
-    num_parts = model.accumulation_steps * model.parallel_parts
+    all_tokens = replica.all_reduce("SUM", sum(_count_tokens(model, batch) for batch in batches))
+    side_by_side = math.ceil(model.parallel_parts / len(batches))  # of each batch
+    num_parts = model.accumulation_steps * side_by_side
     drawn = None
     if sample := model.vocabulary_sample:
-        drawn = sample.draw(batch[0][0], batch[1], model.optimizer.iterations.value)
+        sources, labels = _joined([x[0] for x, _, _ in batches]), _joined([b[1] for b in batches])
+        drawn = sample.draw(sources, labels, model.optimizer.iterations.value)
 
     def piece_gradients(piece: Tensor) -> list[Tensor | None]:
-        first = piece * model.parallel_parts
-        parts = [_part(batch, first + i, num_parts) for i in range(model.parallel_parts)]
+        first = piece * side_by_side
+        parts = [_part(b, first + i, num_parts) for b in batches for i in range(side_by_side)]
         results = [_gradients(model, part, all_tokens, drawn) for part in parts]
         # Metrics come last: TensorFlow keeps writes in order, which would serialise the parts.
         for _, record in results:
@@ -98,11 +102,20 @@ def build_in_scope(model: CompiledModel, data: Any, with_optimizer: bool = False
     """Create the variables that a step on `data` needs. A step that creates any is traced twice."""
     strategy = model.distribute_strategy
     local = keras.tree.map_structure(lambda t: strategy.experimental_local_results(t)[0], data)
-    x, y, _ = keras.utils.unpack_x_y_sample_weight(local)
+    x, y, _ = _batches(local)[0]
     with strategy.scope():
         _build(model, x, y)
         if with_optimizer and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
+
+
+def _batches(data: Any) -> list[Batch]:
+    batches = data if isinstance(data, Halves) else [data]
+    return [keras.utils.unpack_x_y_sample_weight(batch) for batch in batches]
+
+
+def _joined(ids: list[Tensor]) -> Tensor:
+    return tf.concat([tf.reshape(x, [-1]) for x in ids], 0)
 
 
 def _build(model: CompiledModel, x: Any, y: Tensor) -> None:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -11,6 +11,16 @@ from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.tokenizer import Tokenizer
 
 Batch = tuple[tuple[np.ndarray, np.ndarray], np.ndarray]  # (source, target_in), labels
+
+
+class Halves(NamedTuple):
+    """Two batches that make one update. Each has a length of its own, and so little padding.
+
+    Sentences of one length are a skewed sample of a corpus, and a model learns less from them.
+    """
+
+    first: Any
+    second: Any
 
 
 class Sequences:
@@ -98,12 +108,14 @@ class Buckets:
         return (sources.padded(tokenizer.pad_id, shape), target_in), labels
 
 
-def as_dataset(batches: Any) -> Any:
-    """A `tf.data.Dataset` of what the function `batches` yields."""
+def as_dataset(batches: Any, halves: bool = False) -> Any:
+    """A `tf.data.Dataset` of what the function `batches` yields: each a `Batch`, or `Halves`."""
     import tensorflow as tf
 
     ids = tf.TensorSpec([None, None], tf.int32)
-    dataset = tf.data.Dataset.from_generator(batches, output_signature=((ids, ids), ids))
+    batch = (ids, ids), ids
+    signature = Halves(batch, batch) if halves else batch
+    dataset = tf.data.Dataset.from_generator(batches, output_signature=signature)
     options = tf.data.Options()
     options.autotune.enabled = False  # its thread sleeps for up to a minute, and `fit` waits for it
     return dataset.with_options(options)

@@ -50,6 +50,7 @@ class EncodedCorpus:
 
     `rewrite` changes each pair before it is tokenised, and `make` adds pairs to a chunk of those.
     `expected_pairs` is about how many an epoch will have, with those that `add` is still to get.
+    With `halves`, a step takes two of the batches that `buckets` makes.
     """
 
     def __init__(
@@ -63,8 +64,10 @@ class EncodedCorpus:
         held_out_sources: Set[str] = frozenset(),
         rewrite: Callable[[Pair], Pair] | None = None,
         make: Callable[[list[Pair]], list[Pair]] | None = None,
+        halves: bool = False,
     ) -> None:
-        self.tokenizer, self.buckets, self.seed = tokenizer, buckets, seed
+        self.tokenizer, self.buckets, self.seed, self.halves = tokenizer, buckets, seed, halves
+        self._batches_in_a_step = 2 if halves else 1
         self._held_out_sources, self._rewrite, self._make = held_out_sources, rewrite, make
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._offsets: list[np.ndarray] = []  # for each chunk, where each shard's block starts
@@ -88,7 +91,8 @@ class EncodedCorpus:
                 self._deal(sources.select(rows), targets.select(rows))
             tally.in_an_epoch += total
         self._batches_in_shard = self.buckets.count_batches(self._counts).sum(axis=1)
-        self.steps_per_epoch = int(self._batches_in_shard.sum())
+        self._batches_per_epoch = int(self._batches_in_shard.sum())
+        self.steps_per_epoch = math.ceil(self._batches_per_epoch / self._batches_in_a_step)
         return tally
 
     @property
@@ -102,14 +106,20 @@ class EncodedCorpus:
         return sum((tally.dropped for tally in self._tallies), collections.Counter())
 
     def fullest_batches(self) -> list[tuple[int, int]]:
-        """For each bucket in use, the most pairs in a batch and their greatest length."""
+        """For each bucket in use, the most pairs in a step and their greatest length."""
         counts, sizes = self._counts.max(axis=0), self.buckets.sizes
         rows = sizes if self.buckets.fixed_shapes else np.minimum(counts, sizes)
+        rows = rows * self._batches_in_a_step
         return [(int(rows[i]), int(self.buckets.lengths[i])) for i in np.flatnonzero(counts)]
 
+    def steps(self, first_step: int = 0) -> Iterator[tuple[Batch, ...]]:
+        """Yield the one or two batches of each step. Two may be from different epochs."""
+        batches = self.batches(first_step * self._batches_in_a_step)
+        return zip(*[batches] * self._batches_in_a_step, strict=True)
+
     def batches(self, first_step: int = 0) -> Iterator[Batch]:
-        """Yield the batches of epoch after epoch, starting with that of step `first_step`."""
-        first_epoch, skip = divmod(first_step, self.steps_per_epoch)
+        """Yield the batches of epoch after epoch, after the first `first_step` of them."""
+        first_epoch, skip = divmod(first_step, self._batches_per_epoch)
         for epoch in itertools.count(first_epoch):
             order = np.random.default_rng([self.seed, 1, epoch]).permutation(
                 len(self._batches_in_shard)

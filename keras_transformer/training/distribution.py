@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.runtime import usable_cores
-from keras_transformer.text.batching import Batch, as_dataset
+from keras_transformer.text.batching import Batch, Halves, as_dataset
 
 _CORES_IN_A_GPU = 30  # a guess
 _MOST_PARTS = 4  # each has its own copy of the graph, to trace and to keep
@@ -30,22 +30,24 @@ class Devices:
         self.replicas = self.strategy.num_replicas_in_sync
         self.several_workers, self.is_chief = _role(self.strategy.cluster_resolver)
 
-    def dataset(self, batches: Callable[[], Iterator[Batch]], pad_id: int) -> Any:
+    def dataset(
+        self, batches: Callable[[], Iterator[Batch | Halves]], pad_id: int, halves: bool = False
+    ) -> Any:
         """Give each replica its own rows of every batch. A worker makes only its replicas' rows."""
         if self.replicas == 1:
-            return as_dataset(batches).prefetch(2)
+            return as_dataset(batches, halves).prefetch(2)
 
         def worker_dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
             count = self.replicas // context.num_input_pipelines
             first = count * context.input_pipeline_id
 
-            def shares() -> Iterator[Batch]:
+            def shares() -> Iterator[Batch | Halves]:
                 for batch in batches():
                     for replica in range(first, first + count):
                         share = functools.partial(_share, replica, self.replicas, pad_id)
                         yield tf.nest.map_structure(share, batch)
 
-            return as_dataset(shares).prefetch(2 * count)
+            return as_dataset(shares, halves).prefetch(2 * count)
 
         return self.strategy.distribute_datasets_from_function(worker_dataset)
 

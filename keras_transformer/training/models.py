@@ -19,6 +19,7 @@ from keras_transformer.text.aligned_embeddings import pull_together
 from keras_transformer.text.context_embeddings import group_by_context
 from keras_transformer.text.encoded_corpus import EncodedCorpus
 from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.training.neighbours import attend_to_neighbours
 from keras_transformer.training.presets import DROPOUT, SHAPE, Recipe, RunOptions
 
 _ROTARY_BASE = 1000.0  # sentences are short
@@ -57,6 +58,7 @@ def start_from_alignments(model: Transformer, corpus: EncodedCorpus) -> None:
     start, sample, links = embeddings.numpy(), corpus.sample(), corpus.links
     embeddings.assign(pull_together(group_by_context(start, *sample), links))
     if not custom_classes(model):  # a user's attention may be of another kind altogether
+        attend_to_neighbours(model)
         last = model.decoder.layers[-1].cross_attention
         for kernel in (last.wv.kernel, last.dense.kernel):  # a path that copies what is attended to
             kernel.assign(0.3 * kernel.numpy() + np.eye(last.d_model))
@@ -122,6 +124,7 @@ def compile_model(model: Transformer, recipe: Recipe, options: RunOptions, parts
             0.0,
             matrix_weight_decay=recipe.weight_decay,
             embedding_weight_decay=recipe.embedding_decay,
+            quick=recipe.quick_muon,
             **common,
         )
     else:

@@ -98,7 +98,7 @@ class Recipe(_Checked):
         0.2, "Pairs to add for each, to teach spans, single words and typos.", below=1.0000001
     )
     aligned_start: bool = _option(
-        True, "Start embeddings and cross-attention from word alignments and contexts."
+        True, "Start embeddings and attention from word alignments, contexts and neighbours."
     )
     swaps: float = _option(
         0.3,
@@ -110,6 +110,10 @@ class Recipe(_Checked):
     sampled_pieces: int = _option(
         1000, "A step scores its own pieces and about this many more; 0 is all."
     )
+    mixed_lengths: bool = _option(
+        True, "Make each batch of two halves, whose sentences differ in length.", tiny="on a CPU"
+    )
+    quick_muon: bool = _option(True, "Muon orthogonalises in three steps, not five.")
     lora_rank: int | None = _option(
         None, "With --init: train only LoRA adapters of this rank.", least=1, below=1025
     )
@@ -136,7 +140,13 @@ class RunOptions(_Checked):
 
 
 # What fine-tuning and the paper do without, and so does a run that has no record of it.
-SWITCHED_OFF: dict[str, Any] = {"swaps": 0.0, "embedding_decay": 0.0, "sampled_pieces": 0}
+SWITCHED_OFF: dict[str, Any] = {
+    "swaps": 0.0,
+    "embedding_decay": 0.0,
+    "sampled_pieces": 0,
+    "mixed_lengths": False,
+    "quick_muon": False,
+}
 
 _PAPER = Recipe(
     num_layers=6,

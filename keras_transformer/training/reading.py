@@ -102,15 +102,18 @@ def read(request: Request, folder: RunFolder, cores: float) -> Material:
         rewrite = real_input.rewriter(preparation, sample, found.usable)
     if recipe.made_pairs and tokenizer.reserved_ids:
         make = PairMaker(sample, recipe.made_pairs, found.usable, seed)
+    halves = recipe.mixed_lengths and not request.options.xla  # which compiles each pair of shapes
+    tokens = recipe.batch_tokens // (2 if halves else 1)
     encoded = EncodedCorpus(
         (),
         tokenizer,
-        Buckets(recipe.batch_tokens, recipe.max_seq_len, fixed_shapes=request.options.xla),
+        Buckets(tokens, recipe.max_seq_len, fixed_shapes=request.options.xla),
         expected_pairs=mixture.pairs_in_an_epoch(corpora),
         seed=seed,
         held_out_sources=held_out,
         rewrite=rewrite,
         make=make,
+        halves=halves,
     )
     try:
         _report(corpora, [encoded.add(x.stream("Tokenising"), x.times) for x in corpora])

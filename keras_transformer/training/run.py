@@ -17,7 +17,7 @@ from keras_transformer.files import PathLike
 from keras_transformer.layers.copying import copy_model
 from keras_transformer.layers.quantized import quantized_parts
 from keras_transformer.model import Transformer
-from keras_transformer.text.batching import Batch
+from keras_transformer.text.batching import Batch, Halves
 from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.swaps import Swapper
 from keras_transformer.training import adapters, memory, mixture, models, presets, reading
@@ -203,17 +203,18 @@ class _Run:
         if steering.budget.swaps(first_step, state.seconds):
             swapper = Swapper(corpus.sample(), corpus.links, corpus.tokenizer)
 
-        def batches() -> Iterator[Batch]:
-            for step, batch in enumerate(corpus.batches(first_step), first_step):
+        def batches() -> Iterator[Batch | Halves]:
+            for step, group in enumerate(corpus.steps(first_step), first_step):
                 if swapper and (share := steering.budget.swaps(step, state.seconds)):
-                    batch = swapper(batch, share, np.random.default_rng([corpus.seed, 3, step]))
-                steering.batch_tokens.append(int(np.count_nonzero(batch[1] != pad_id)))
-                yield batch
+                    rng = np.random.default_rng([corpus.seed, 3, step])
+                    group = tuple(swapper(batch, share, rng) for batch in group)
+                steering.batch_tokens.append(sum(int((y != pad_id).sum()) for _, y in group))
+                yield Halves(*group) if corpus.halves else group[0]
 
         try:
             with steering.catching_signals():
                 if not over:
-                    dataset = self.devices.dataset(batches, pad_id)
+                    dataset = self.devices.dataset(batches, pad_id, corpus.halves)
                     model.fit(dataset, callbacks=[steering], shuffle=False, verbose=0)
                 steering.finish()
         finally:
