@@ -110,5 +110,5 @@ def test_train_swaps_until_the_fade_and_samples_the_vocabulary(tmp_path, monkeyp
     monkeypatch.setattr(Swapper, "__call__", spy)
     monkeypatch.setattr(VocabularySample, "draw", lambda *x: samples.append(x[0]) or draw(*x))
     kt.train(kt.demo_pairs(500), tmp_path, steps=10, swaps=1, sampled_pieces=50, **SMALL)
-    assert len(changed) == 9 and any(changed)
+    assert len(changed) == 2 * 9 and any(changed)  # both halves of each batch
     assert samples[0].chances.sum() == pytest.approx(50)
