@@ -23,9 +23,9 @@ from keras_transformer.training.neighbours import attend_to_neighbours
 from keras_transformer.training.presets import choose_recipe
 
 
-def chosen(pairs, preset="tiny", cores=2, **flags):
+def chosen(pairs, preset="tiny", cores=2, gpu=False, **flags):
     found = Survey(pairs, "", [("source", "x" * 70)], [])
-    return tailoring.tailor(choose_recipe(preset, flags, None), flags, found, cores)
+    return tailoring.tailor(choose_recipe(preset, flags, None), flags, found, cores, gpu)
 
 
 def test_dropout_grows_with_the_epochs_and_the_batch_with_the_run():
@@ -99,9 +99,9 @@ def test_the_papers_presets_stay_the_papers(name):
     assert name not in tailoring.PRESETS
 
 
-def test_a_gpu_gets_whole_batches():
-    assert "mixed_lengths" not in chosen(30_000, cores=4)
-    assert chosen(30_000, cores=30)["mixed_lengths"] is False
+def test_a_gpu_gets_whole_batches_and_as_many_cores_do_not():
+    assert "mixed_lengths" not in chosen(30_000, cores=32)
+    assert chosen(30_000, cores=32, gpu=True)["mixed_lengths"] is False
 
 
 @pytest.mark.parametrize(("width", "heads"), [(128, 4), (160, 4), (64, 2)])

@@ -119,8 +119,13 @@ class BatchedMuon(FusedAdam):
             variable.value.assign(variable.value * (1 - rate * self.matrix_weight_decay) - step)
 
     def get_config(self) -> Config:
-        names = ("matrix_rate_factor", "momentum", "matrix_weight_decay", "embedding_weight_decay")
-        return super().get_config() | {name: getattr(self, name) for name in (*names, "quick")}
+        return super().get_config() | {
+            "matrix_rate_factor": self.matrix_rate_factor,
+            "momentum": self.momentum,
+            "matrix_weight_decay": self.matrix_weight_decay,
+            "embedding_weight_decay": self.embedding_weight_decay,
+            "quick": self.quick,
+        }
 
 
 _MATRICES_IN_A_BATCH = 8  # small enough to stay in the cache, and to leave work for every core

@@ -35,7 +35,7 @@ def train_step(model: CompiledModel, data: Any) -> Config:
     num_parts = model.accumulation_steps * side_by_side
     drawn = None
     if sample := model.vocabulary_sample:
-        sources, labels = _joined([x[0] for x, _, _ in batches]), _joined([b[1] for b in batches])
+        sources, labels = [x[0] for x, _, _ in batches], [y for _, y, _ in batches]
         drawn = sample.draw(sources, labels, model.optimizer.iterations.value)
 
     def piece_gradients(piece: Tensor) -> list[Tensor | None]:
@@ -112,10 +112,6 @@ def build_in_scope(model: CompiledModel, data: Any, with_optimizer: bool = False
 def _batches(data: Any) -> list[Batch]:
     batches = data if isinstance(data, Halves) else [data]
     return [keras.utils.unpack_x_y_sample_weight(batch) for batch in batches]
-
-
-def _joined(ids: list[Tensor]) -> Tensor:
-    return tf.concat([tf.reshape(x, [-1]) for x in ids], 0)
 
 
 def _build(model: CompiledModel, x: Any, y: Tensor) -> None:

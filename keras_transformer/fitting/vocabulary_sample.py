@@ -33,13 +33,15 @@ class VocabularySample:
             if (self.chances[unsure] < 1).all():
                 break
 
-    def draw(self, source: Tensor, labels: Tensor, step: Tensor) -> Drawn:
+    def draw(
+        self, source: Tensor | list[Tensor], labels: Tensor | list[Tensor], step: Tensor
+    ) -> Drawn:
         """The same for the same batch and `step`, however many devices share that batch.
 
         The source's pieces are always in: with tied embeddings they are the labels' close rivals.
         """
         size = len(self.chances)
-        ids = tf.concat([tf.reshape(x, [-1]) for x in (source, labels)], 0)
+        ids = tf.concat([tf.reshape(x, [-1]) for x in tf.nest.flatten((source, labels))], 0)
         uses = tf.math.unsorted_segment_sum(tf.ones_like(ids, tf.float32), ids, size)
         uses = tf.distribute.get_replica_context().all_reduce("SUM", uses)
         chances = tf.where(uses > 0, 1.0, tf.constant(self.chances, tf.float32))

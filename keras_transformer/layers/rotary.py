@@ -10,10 +10,15 @@ from keras import ops
 from keras_transformer.layers.types import Tensor
 
 
+def turning_rates(depth: int, base: float) -> np.ndarray:
+    """The angle by which each of the `depth / 2` pairs turns from one position to the next."""
+    return base ** (-np.arange(0, depth, 2) / depth)
+
+
 def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
     """Turn features i and i + depth/2 of `x` `[..., T, depth]` by `position / base^(2i/depth)`."""
     depth = x.shape[-1]
-    frequencies = np.tile(base ** (-np.arange(0, depth, 2) / depth), 2).astype("float32")
+    frequencies = np.tile(turning_rates(depth, base), 2).astype("float32")
     angles = ops.cast(positions, "float32")[:, None] * frequencies  # [T, depth]
     cos, sin = (ops.cast(f(angles), x.dtype) for f in (ops.cos, ops.sin))
     # (a, b) -> (-b, a). One small product is quicker than slicing and joining the halves.

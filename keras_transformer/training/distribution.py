@@ -29,6 +29,7 @@ class Devices:
         self.strategy = strategy or _default_strategy()
         self.replicas = self.strategy.num_replicas_in_sync
         self.several_workers, self.is_chief = _role(self.strategy.cluster_resolver)
+        self.are_gpus = bool(tf.config.list_logical_devices("GPU"))
 
     def dataset(
         self, batches: Callable[[], Iterator[Batch | Halves]], pad_id: int, halves: bool = False
@@ -53,7 +54,7 @@ class Devices:
 
     def cores(self) -> float:
         """About how many processor cores would train as fast. All workers get the same answer."""
-        if tf.config.list_logical_devices("GPU"):
+        if self.are_gpus:
             return _CORES_IN_A_GPU * self.replicas
         # A small model gains little from further cores.
         return self.highest(min(usable_cores(), 4))[0] * (
@@ -66,7 +67,7 @@ class Devices:
 
     def describe(self) -> str:
         """Their number and kind."""
-        if tf.config.list_logical_devices("GPU"):
+        if self.are_gpus:
             return f"{self.replicas} (GPU)"
         cores = usable_cores()
         text = f"{self.replicas} (CPU, {cores} core{'s' * (cores > 1)})"

@@ -8,6 +8,7 @@ that vector turned by one position, the two line up best where the key stands ju
 import numpy as np
 
 from keras_transformer.layers.attention import MultiHeadAttention
+from keras_transformer.layers.rotary import turning_rates
 from keras_transformer.model import Transformer
 
 _SIZE = 2.0  # of each pair of features in the biases
@@ -24,7 +25,7 @@ def attend_to_neighbours(model: Transformer) -> None:
 
 
 def _aim(attention: MultiHeadAttention, offsets: tuple[int, ...], base: float) -> None:
-    frequencies = base ** (-np.arange(0, attention.depth, 2) / attention.depth)
+    frequencies = turning_rates(attention.depth, base)
     sizes = _SIZE * (frequencies > _SLOWEST)
     for linear, turns in ((attention.wq, offsets), (attention.wk, [0] * len(offsets))):
         bias = np.zeros((attention.num_heads, 2, len(frequencies)))

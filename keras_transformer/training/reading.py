@@ -66,7 +66,7 @@ class Material(NamedTuple):
     chosen: dict[str, Any]  # the values of the recipe that the user did not give
 
 
-def read(request: Request, folder: RunFolder, cores: float) -> Material:
+def read(request: Request, folder: RunFolder, cores: float, gpu: bool) -> Material:
     """Read the corpora twice: to inspect them and learn from a sample, and to tokenise them."""
     seed, resumes = request.options.seed, folder.started
     corpora, validation = _first_pass(request)
@@ -79,7 +79,7 @@ def read(request: Request, folder: RunFolder, cores: float) -> Material:
     if is_format_1:
         width = request.start.model.encoder.layers[0].d_model if request.start else None
         stored = tailoring.first_release(request.preset, width)
-    recipe = _recipe(request, corpora, found, stored, cores)
+    recipe = _recipe(request, corpora, found, stored, cores, gpu)
     given = [pair for x in validation if not x.held_out for pair in x.pairs]
     identity = _identity(request, recipe, found.fingerprint, given)
     if resumes:
@@ -205,6 +205,7 @@ def _recipe(
     found: Survey,
     stored: dict[str, Any] | None,
     cores: float,
+    gpu: bool,
 ) -> Recipe:
     """The request's, with the values that a resumed run `stored`, or else that suit the corpus."""
     if stored is not None:
@@ -215,7 +216,7 @@ def _recipe(
         if not request.start.tokenizer.reserved_ids:  # then there is no point in made pairs
             values["made_pairs"] = 0.0
     elif request.preset in tailoring.PRESETS:
-        values = tailoring.tailor(request.recipe, request.flags, found, cores)
+        values = tailoring.tailor(request.recipe, request.flags, found, cores, gpu)
         if values:
             flags = " ".join(f"{presets.flag(name)} {value}" for name, value in values.items())
             say(f"Chosen for this corpus and length of run: {flags}.")

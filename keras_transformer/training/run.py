@@ -121,10 +121,8 @@ class _Run:
     devices: Devices
 
     def carry_out(self) -> None:
-        folder, material = (
-            self.folder,
-            reading.read(self.request, self.folder, self.devices.cores()),
-        )
+        folder, devices = self.folder, self.devices
+        material = reading.read(self.request, folder, devices.cores(), devices.are_gpus)
         recipe, preparation, corpus, _, identity, chosen = material
         with contextlib.closing(corpus):
             self._check_memory(material)
@@ -144,7 +142,7 @@ class _Run:
             self._fit(model, material, self._steering(model, material, state, checkpoints))
 
     def _check_memory(self, material: reading.Material) -> None:
-        if not tf.config.list_logical_devices("GPU"):  # which says so itself, in time
+        if not self.devices.are_gpus:  # which says so itself, in time
             start, corpus = self.request.start, material.corpus
             shape: dict[str, Any] = models.shape_of(start.model) if start else {}
             recipe = dataclasses.replace(material.recipe, **shape)

@@ -38,12 +38,13 @@ _WHOLE_WORDS = 0.93  # the share of a corpus's running words that should have a 
 _LEAST_COUNT = 3  # a rarer word cannot teach the model a piece of its own
 _MOST_PIECES = 16_384  # with more, decoding spends most of its time on the vocabulary
 _MANY_EPOCHS = 3
-_LIKE_A_GPU = 30  # cores
 _PAIRS_FOR_SWAPS = 5000  # in fewer, most words occur too seldom to tell which are alike
 _PAIRS_TO_COUNT, _CHARACTERS_TO_COUNT = 30_000, 1000  # the second is of each text
 
 
-def tailor(recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float) -> dict[str, Any]:
+def tailor(
+    recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float, gpu: bool = False
+) -> dict[str, Any]:
     """Values for what `flags` leave open in `recipe`, which has a preset's values for those."""
     lengths = [1 + len(target.encode()) / _BYTES_A_TOKEN for _, target in found.sample]
     corpus = found.usable * sum(lengths) / len(lengths)  # target tokens
@@ -79,7 +80,7 @@ def tailor(recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float) -
     if not recipe.steps:  # with a number of steps, the batch would set the length of the run
         batch = 2048 * (tokens_seen() / 5e6) ** 0.3
         values["batch_tokens"] = max(512, 256 * round(batch / 256), 1024 * int(cores // 4))
-    if cores >= _LIKE_A_GPU:  # there two halves would mean twice the operations to launch
+    if gpu:  # there two halves would mean twice the operations to launch
         values["mixed_lengths"] = False
     if epochs >= _MANY_EPOCHS and recipe.optimizer == "muon":
         values |= _decay(dataclasses.replace(recipe, **values | flags), corpus)
