@@ -12,6 +12,8 @@ from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.normalization import LayerNorm
 from keras_transformer.layers.overrides import custom_classes
+from keras_transformer.layers.rotary import rotate
+from keras_transformer.layers.rows import as_rows, from_rows
 
 rng = np.random.default_rng(0)
 
@@ -67,6 +69,23 @@ def test_rotary_attention_matches_complex_numbers():
     decoder_layer = kt.DecoderLayer(8, 2, 8, rotary=True)
     attentions = decoder_layer.self_attention, decoder_layer.cross_attention
     assert [attention.get_config()["rotary"] for attention in attentions] == [True, False]
+
+
+@pytest.mark.parametrize("position", [0, 3, 200])
+def test_a_single_position_turns_as_a_complex_number_does(position):
+    x = normal(3, 2, 1, 4)
+    wanted = (x[..., :2] + 1j * x[..., 2:]) * np.exp(1j * position * 50 ** -np.array([0, 0.5]))
+    turned = rotate(tf.constant(x), tf.constant([position]), base=50)
+    np.testing.assert_allclose(turned, np.concatenate([wanted.real, wanted.imag], -1), atol=1e-4)
+
+
+@pytest.mark.parametrize("known", [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("sizes", [(2, 3), (4, 1), (0, 3), (2, 0)])
+def test_rows_get_their_axes_back_whichever_sizes_a_graph_knows(sizes, known):
+    x = normal(*sizes, 6)
+    spec = tf.TensorSpec([size if k else None for size, k in zip(sizes, known, strict=True)] + [6])
+    halved = tf.function(lambda x: from_rows(as_rows(x)[:, :3], like=x), input_signature=[spec])
+    np.testing.assert_array_equal(halved(x), x[..., :3], strict=True)
 
 
 def test_positional_encoding():

@@ -51,8 +51,11 @@ def _special_token_bias(problem: Problem, size: int, length: tf.Tensor) -> tf.Te
     never = np.isin(np.arange(size), problem.suppressed_ids)
     banned = [never, never | (np.arange(size) == problem.eos_id)]
     always, too_early = np.where(banned, -math.inf, 0).astype("float32")
+    is_early = length < problem.numbers.min_length
+    if is_early.shape.rank:  # one for each row. A scalar picks a whole table, which is quicker
+        is_early = is_early[:, None]
     # Not a `gather` of the two: LiteRT would try to quantise that table, and abort on its -inf.
-    return tf.where(length[..., None] < problem.numbers.min_length, too_early, always)
+    return tf.where(is_early, too_early, always)
 
 
 def forbid(

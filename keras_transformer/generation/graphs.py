@@ -90,15 +90,19 @@ def run(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
     if not search.fixed_shapes:
         inputs = inputs | {"numbers": Numbers.of(search.options).as_input()}
         search = dataclasses.replace(search, options=without_numbers(search.options))
-        return _graph(model, search, inputs)(inputs)
+        return _call(model, search, inputs)
     sentences = len(inputs["source"])
     inputs = {name: _round_up(model, name, tensor) for name, tensor in inputs.items()}
-    # TensorFlow's check of the inputs is a noticeable part of the wait for one sentence.
-    tensors = [tf.convert_to_tensor(inputs[name]) for name in sorted(inputs)]
-    ids, scores = keras_internals.call_unchecked(_graph(model, search, inputs), tensors)
+    ids, scores = _call(model, search, inputs)
     if len(inputs["source"]) == sentences:
         return Result(ids, scores)
     return Result(ids[:sentences], scores[:sentences])
+
+
+def _call(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
+    # TensorFlow's check of the inputs is a noticeable part of the wait for one sentence.
+    tensors = [tf.convert_to_tensor(inputs[name]) for name in sorted(inputs)]
+    return Result(*keras_internals.call_unchecked(_graph(model, search, inputs), tensors))
 
 
 def _graph(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Callable[..., Result]:

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.quantized import pass_over_if_unused
+from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Tensor
 
 
@@ -28,8 +29,7 @@ class Linear(keras.layers.Dense):
     """
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        rows = super().call(ops.reshape(inputs, (-1, inputs.shape[-1])))
-        return ops.reshape(rows, (*ops.shape(inputs)[:-1], self.units))
+        return from_rows(super().call(as_rows(inputs)), like=inputs)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
         """Keras passes over a subclass of `Dense`, which might compute something else."""

@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.class_names import serializable
+from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Shape, Tensor
 
 
@@ -29,9 +30,9 @@ class LayerNorm(BaseLayer):
 
     def call(self, x: Tensor) -> Tensor:
         dtype = keras.backend.result_type(x.dtype, "float32")
-        rows = ops.cast(ops.reshape(x, (-1, x.shape[-1])), dtype)
+        rows = ops.cast(as_rows(x), dtype)
         centered = rows - ops.mean(rows, axis=-1, keepdims=True)
         variance = ops.mean(ops.square(centered), axis=-1, keepdims=True)
         rows = centered * ops.rsqrt(variance + self.epsilon)
         rows = ops.add(rows * ops.cast(self.gamma, dtype), ops.cast(self.beta, dtype))
-        return ops.reshape(ops.cast(rows, x.dtype), ops.shape(x))
+        return from_rows(ops.cast(rows, x.dtype), like=x)

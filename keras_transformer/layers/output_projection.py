@@ -10,6 +10,7 @@ from keras import ops
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.linear import times_transposed
+from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Shape, Tensor
 
 Projection = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, W, b) -> logits
@@ -54,8 +55,7 @@ class OutputProjection(BaseLayer):
 
     def call(self, x: Tensor, embeddings: Tensor | None = None) -> Tensor:
         matrix = ops.cast(embeddings if self.tied else self.matrix, x.dtype)
-        logits = _projection.get()(ops.reshape(x, (-1, x.shape[-1])), matrix, self.bias)
-        return ops.reshape(logits, (*ops.shape(x)[:-1], logits.shape[-1]))
+        return from_rows(_projection.get()(as_rows(x), matrix, self.bias), like=x)
 
     @property
     def output_shape(self) -> Shape:

@@ -7,6 +7,7 @@ leaves, in their product, only the angle between them: the score depends on thei
 import numpy as np
 from keras import ops
 
+from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Tensor
 
 
@@ -22,6 +23,8 @@ def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
     angles = ops.cast(positions, "float32")[:, None] * frequencies  # [T, depth]
     cos, sin = (ops.cast(f(angles), x.dtype) for f in (ops.cos, ops.sin))
     # (a, b) -> (-b, a). One small product is quicker than slicing and joining the halves.
-    quarter_turn = np.eye(depth, k=depth // 2) - np.eye(depth, k=-depth // 2)
-    turned = ops.matmul(ops.reshape(x, (-1, depth)), ops.cast(quarter_turn, x.dtype))
-    return x * cos + ops.reshape(turned, ops.shape(x)) * sin
+    quarter_turn = ops.cast(np.eye(depth, k=depth // 2) - np.eye(depth, k=-depth // 2), x.dtype)
+    if x.shape[-2] == 1:  # a decoding step: all rows turn alike, and so by one matrix
+        rotation = ops.cast(np.eye(depth), x.dtype) * cos + quarter_turn * sin
+        return from_rows(ops.matmul(as_rows(x), rotation), like=x)
+    return x * cos + from_rows(ops.matmul(as_rows(x), quarter_turn), like=x) * sin
