@@ -61,6 +61,7 @@ class CompiledModel(DecoderModel, Protocol):
     seed_generator: Any
     attention_guide: Any
     vocabulary_sample: Any
+    focus: Any
 
     @property
     def pad_id(self) -> int: ...

@@ -37,10 +37,11 @@ def test_dropout_grows_with_the_epochs_and_the_batch_with_the_run():
     assert "consistency" not in chosen(5000, "small")
 
 
-def test_only_a_corpus_that_is_seen_again_gets_swaps_and_more_decay():
+def test_only_a_corpus_that_is_seen_again_gets_swaps_focus_and_more_decay():
     once, often, always = (chosen(pairs) for pairs in (1_000_000, 30_000, 500))
     assert once["swaps"] == always["swaps"] == 0 and "swaps" not in often
     assert "embedding_decay" not in once
+    assert once["focus"] == 0 and "focus" not in often
     assert 0 < often["embedding_decay"] < always["embedding_decay"] == 0.25
     assert (often["weight_decay"], always["weight_decay"]) == (0.08, 0.15)
     assert often["dropout_rate"] < chosen(30_000, swaps=0)["dropout_rate"]
@@ -86,7 +87,7 @@ def test_text_without_words_gets_a_recipe():
 
 def test_flags_win():
     flags = {"minutes": 3000, "dropout_rate": 0.5, "batch_tokens": 99, "num_heads": 2}
-    flags |= {"weight_decay": 0.0, "embedding_decay": 0.0, "mixed_lengths": True}
+    flags |= {"weight_decay": 0.0, "embedding_decay": 0.0, "mixed_lengths": True, "focus": 1.0}
     assert chosen(3_000_000, cores=30, **flags) == {}
 
 
@@ -95,7 +96,7 @@ def test_the_papers_presets_stay_the_papers(name):
     recipe = kt.PRESETS[name]
     assert not (recipe.rotary or recipe.made_pairs or recipe.aligned_start)
     assert not (recipe.swaps or recipe.embedding_decay or recipe.sampled_pieces)
-    assert not (recipe.mixed_lengths or recipe.quick_muon)
+    assert not (recipe.mixed_lengths or recipe.quick_muon or recipe.focus)
     assert name not in tailoring.PRESETS
 
 

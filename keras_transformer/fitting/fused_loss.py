@@ -54,6 +54,8 @@ def compute(
     projection = labels, hidden, model.output_matrix, model.output_projection.bias
     sample = {} if drawn is None else {"drawn": drawn}  # a subclass of the loss may not take it
     losses, scores = model.loss.from_projection(*projection, consistency=consistency, **sample)
+    if training and model.focus:
+        losses = model.focus(losses, scores.log_probability, twice=bool(consistency))
     loss = token_mean(losses, weights)
     loss += sum(tf.reduce_sum(tf.cast(extra, loss.dtype)) for extra in model.losses)
 

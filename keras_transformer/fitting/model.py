@@ -29,6 +29,7 @@ class SequenceModel(BaseLayer, keras_internals.Model):
     output_projection: OutputProjection
     attention_guide: Any = None  # an `AttentionGuide`, which `train` sets for a new model
     vocabulary_sample: Any = None  # and a `VocabularySample`
+    focus: Any = None  # and a `Focus`
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"autocast": False, **kwargs})  # ids may arrive as floats

@@ -44,6 +44,10 @@ class Budget:
         left = 0.9 - self.progress(RunState(step, seconds))
         return self.recipe.swaps * min(max(left / 0.4, 0.0), 1.0)
 
+    def focuses(self, state: RunState) -> bool:
+        """Whether the next step is in the run's last part, in which likely tokens count more."""
+        return self.progress(state) >= 1 - self.recipe.focus
+
     def learning_rate(self, state: RunState) -> float:
         """The rate of the next step."""
         recipe, progress = self.recipe, self.progress(state)

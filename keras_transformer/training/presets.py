@@ -114,6 +114,12 @@ class Recipe(_Checked):
         True, "Make each batch of two halves, whose sentences differ in length.", tiny="on a CPU"
     )
     quick_muon: bool = _option(True, "Muon orthogonalises in three steps, not five.")
+    focus: float = _option(
+        0.4,
+        "The last share of the run, in which unlikely tokens count for less.",
+        below=1.0000001,
+        tiny="0.4; none under three epochs or with --keep-best loss",
+    )
     lora_rank: int | None = _option(
         None, "With --init: train only LoRA adapters of this rank.", least=1, below=1025
     )
@@ -146,6 +152,7 @@ SWITCHED_OFF: dict[str, Any] = {
     "sampled_pieces": 0,
     "mixed_lengths": False,
     "quick_muon": False,
+    "focus": 0.0,
 }
 
 _PAPER = Recipe(
@@ -176,7 +183,7 @@ _PAPER = Recipe(
 
 PRESETS: dict[str, Recipe] = {
     "tiny": Recipe(),
-    "small": Recipe(dropout_rate=0.2, consistency=2.0, learning_rate=5e-3, minutes=100),
+    "small": Recipe(dropout_rate=0.2, consistency=2.0, learning_rate=5e-3, minutes=100, focus=0.0),
     "classic": dataclasses.replace(
         _PAPER,
         num_layers=4,

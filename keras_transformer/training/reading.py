@@ -217,6 +217,8 @@ def _recipe(
             values["made_pairs"] = 0.0
     elif request.preset in tailoring.PRESETS:
         values = tailoring.tailor(request.recipe, request.flags, found, cores, gpu)
+        if request.options.keep_best == "loss" and "focus" not in request.flags:
+            values["focus"] = 0.0  # it raises that loss
         if values:
             flags = " ".join(f"{presets.flag(name)} {value}" for name, value in values.items())
             say(f"Chosen for this corpus and length of run: {flags}.")

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError, TrainingError, import_extra
 from keras_transformer.files import PathLike
+from keras_transformer.fitting.focus import Focus
 from keras_transformer.layers.copying import copy_model
 from keras_transformer.layers.quantized import quantized_parts
 from keras_transformer.model import Transformer
@@ -169,6 +170,7 @@ class _Run:
                 adapters.add_adapters(model, recipe.lora_rank)
             models.compile_model(model, recipe, options, parts)
         models.sample_vocabulary(model, corpus, recipe.sampled_pieces)
+        model.focus = Focus() if recipe.focus else None
         aligns = start is None and recipe.aligned_start and recipe.tie_embeddings == "all"
         first_embeddings = model.decoder.embedding.embeddings.numpy() if aligns else None
         state = checkpoints.restore(model)

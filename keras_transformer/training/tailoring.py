@@ -73,6 +73,8 @@ def tailor(
     dropout = 0.11 * math.log(max(epochs, 1)) - 0.11
     if epochs < _MANY_EPOCHS or found.usable < _PAIRS_FOR_SWAPS:
         values["swaps"] = 0.0
+    if recipe.focus and epochs < _MANY_EPOCHS:  # what is unlikely may just not be learned yet
+        values["focus"] = 0.0
     if (values | flags).get("swaps", recipe.swaps):
         dropout *= 0.75  # they do part of its work
     most = 0.2 if (values | flags).get("consistency", recipe.consistency) else 0.3
