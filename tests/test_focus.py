@@ -19,8 +19,8 @@ X, Y = random_batch()
 def focused_model(on=True, **compile_options):
     model = small_model(dropout_rate=0.0)
     model.compile(keras.optimizers.SGD(1.0), kt.SmoothedCrossentropy(0.1), **compile_options)
-    model.focus = Focus()
-    model.focus.on.assign(on)
+    model.focus = Focus(model)
+    model.focus.switch(on)
     return model
 
 
@@ -45,11 +45,24 @@ def test_the_update_is_that_of_the_weighted_formula_and_the_log_is_not(on, optio
 
 
 def test_both_passes_over_a_token_get_one_weight():
-    focus, losses = Focus(), tf.Variable([1.0, 1.0, 1.0, 1.0])
-    focus.on.assign(True)
+    focus, losses = Focus(small_model()), tf.Variable([1.0, 1.0, 1.0, 1.0])
+    focus.switch(True)
     with tf.GradientTape() as tape:
         weighted = focus(losses, tf.math.log([0.2, 1.0, 0.8, 1.0]), twice=True)
     np.testing.assert_allclose(tape.gradient(weighted, losses), [2 / 3, 1, 2 / 3, 1], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("rate", "lowered"), [(0.3, 0.2), (0.05, 0.0)])
+def test_dropout_falls_without_a_new_trace_and_keeps_its_mean(rate, lowered):
+    model = small_model(dropout_rate=rate)
+    focus, dropout = Focus(model), model.decoder.dropout
+    drop = tf.function(lambda: dropout(tf.ones([400, 500]), training=True))
+    for on, expected in ((False, rate), (True, lowered), (False, rate)):
+        focus.switch(on)
+        values = drop().numpy()
+        assert (values == 0).mean() == pytest.approx(expected, rel=0.05)
+        assert values.max() == pytest.approx(1 / (1 - expected))
+    assert model.get_config()["dropout_rate"] == rate
 
 
 @pytest.mark.parametrize(("share", "steps"), [(0.0, 0), (0.35, 3), (1.0, 10)])

@@ -79,7 +79,7 @@ class Steering(keras.callbacks.Callback):
         self._rate = self.budget.learning_rate(self.state)
         self.model.optimizer.learning_rate = self._rate
         if self.model.focus:
-            self.model.focus.on.assign(self.budget.focuses(self.state))
+            self.model.focus.switch(self.budget.focuses(self.state))
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         state, options = self.state, self.options

@@ -116,7 +116,7 @@ class Recipe(_Checked):
     quick_muon: bool = _option(True, "Muon orthogonalises in three steps, not five.")
     focus: float = _option(
         0.4,
-        "The last share of the run, in which unlikely tokens count for less.",
+        "The last share of the run, with less dropout and less weight on unlikely tokens.",
         below=1.0000001,
         tiny="0.4; none under three epochs or with --keep-best loss",
     )

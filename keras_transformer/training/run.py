@@ -169,8 +169,8 @@ class _Run:
             if recipe.lora_rank:
                 adapters.add_adapters(model, recipe.lora_rank)
             models.compile_model(model, recipe, options, parts)
+            model.focus = Focus(model) if recipe.focus else None
         models.sample_vocabulary(model, corpus, recipe.sampled_pieces)
-        model.focus = Focus() if recipe.focus else None
         aligns = start is None and recipe.aligned_start and recipe.tie_embeddings == "all"
         first_embeddings = model.decoder.embedding.embeddings.numpy() if aligns else None
         state = checkpoints.restore(model)
