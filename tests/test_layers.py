@@ -392,6 +392,21 @@ def test_fast_layers_equal_keras_own(fast, plain):
         np.testing.assert_allclose(a, b, atol=1e-5)
 
 
+def test_dropout_ties_no_rows_or_columns_together():
+    dropped = Dropout(0.25, seed=0)(np.ones((40, 50, 128), "float32"), training=True).numpy() == 0
+    dropped = dropped.reshape(2000, 128)
+    for axis in (0, 1):  # the counts spread as those of independent draws do
+        assert dropped.sum(axis).var() == pytest.approx(dropped.shape[axis] * 0.25 * 0.75, 0.35)
+    likeness = np.corrcoef(dropped.T)[np.triu_indices(128, 1)]
+    assert likeness.std() == pytest.approx(2000**-0.5, 0.1) and np.abs(likeness).max() < 0.12
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (0, 4), (3, 0), (2, 3, 4, 5)])
+def test_dropout_takes_any_shape(shape):
+    output = Dropout(0.5)(tf.ones(shape), training=True).numpy()
+    assert output.shape == shape and np.isin(output, [0, 2]).all()
+
+
 def test_dropout_keeps_the_mean_and_drops_at_its_rate():
     layer, ones = Dropout(0.3), np.ones((301, 333), "float32")
     first, second = (layer(ones, training=True).numpy() for _ in range(2))
