@@ -342,9 +342,10 @@ print(json.dumps([logits, int(model.optimizer.iterations), float(model.optimizer
 
 
 def test_muon_shrinks_the_embeddings_and_no_other_vector():
-    weights = [keras.Variable(np.ones((3, 2), "float32"), name=x) for x in ("embeddings", "gamma")]
+    names = ("embeddings", "matrix", "gamma")
+    weights = [keras.Variable(np.ones((3, 2), "float32"), name=x) for x in names]
     optimizer = kt.BatchedMuon.from_config(
         kt.BatchedMuon(0.1, embedding_weight_decay=0.5).get_config()
     )
-    optimizer.apply([tf.zeros((3, 2))] * 2, weights)
-    assert [float(weight[0, 0]) for weight in weights] == pytest.approx([0.95, 1])
+    optimizer.apply([tf.zeros((3, 2))] * 3, weights)
+    assert [float(weight[0, 0]) for weight in weights] == pytest.approx([0.95, 0.95, 1])

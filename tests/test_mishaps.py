@@ -142,6 +142,15 @@ def test_a_run_that_cannot_fit_in_memory_is_refused_beforehand(cli, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("tie", ["none", "target", "all"])
+def test_the_estimate_of_memory_counts_each_table(tie):
+    recipe = dataclasses.replace(kt.PRESETS["tiny"], tie_embeddings=tie)
+    model = kt.Transformer(4, 128, 4, 384, 9000, 9000, num_decoder_layers=2, tie_embeddings=tie)
+    model.build()
+    weights, _ = memory.bytes_needed(recipe, 9000, [(1, 1)])
+    assert weights == pytest.approx(5 * 4 * model.count_params(), 0.02)
+
+
 def test_the_estimate_of_memory(model, monkeypatch, capfd):
     recipe = dataclasses.replace(kt.PRESETS["tiny"], **SMALL)
     weights, _ = memory.bytes_needed(recipe, model.output_projection.vocab_size, [(1, 1)])

@@ -19,6 +19,7 @@ from keras_transformer.text.aligned_embeddings import links_of, pull_together
 from keras_transformer.text.batching import Sequences
 from keras_transformer.text.context_embeddings import _main_directions, group_by_context
 from keras_transformer.training import tailoring
+from keras_transformer.training.models import start_embeddings
 from keras_transformer.training.neighbours import attend_to_neighbours
 from keras_transformer.training.presets import choose_recipe
 
@@ -45,6 +46,13 @@ def test_only_a_corpus_that_is_seen_again_gets_swaps_focus_and_more_decay():
     assert 0 < often["embedding_decay"] < always["embedding_decay"] == 0.25
     assert (often["weight_decay"], always["weight_decay"]) == (0.08, 0.15)
     assert often["dropout_rate"] < chosen(30_000, swaps=0)["dropout_rate"]
+
+
+def test_only_a_large_corpus_that_is_hardly_seen_again_gets_tables_of_its_own():
+    assert chosen(1_000_000)["tie_embeddings"] == "none"
+    others = [chosen(30_000), chosen(30_000, "small"), chosen(500, steps=2)]
+    others += [chosen(1_000_000, aligned_start=False), chosen(1_000_000, tie_embeddings="all")]
+    assert not any("tie_embeddings" in values for values in others)
 
 
 def test_only_a_large_corpus_with_a_long_run_gets_a_larger_model():
@@ -87,6 +95,7 @@ def test_text_without_words_gets_a_recipe():
 
 def test_flags_win():
     flags = {"minutes": 3000, "dropout_rate": 0.5, "batch_tokens": 99, "num_heads": 2}
+    flags |= {"tie_embeddings": "all"}
     flags |= {"weight_decay": 0.0, "embedding_decay": 0.0, "mixed_lengths": True, "focus": 1.0}
     assert chosen(3_000_000, cores=30, **flags) == {}
 
@@ -154,6 +163,36 @@ def test_an_embedding_starts_nearest_its_translations():
     likeness = vectors @ vectors.T - 2 * np.eye(44)
     np.testing.assert_array_equal(likeness[4:24].argmax(1), np.arange(24, 44))
     np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("tie", ["none", "target", "all"])
+def test_every_table_starts_with_the_same_likenesses(tie):
+    model = kt.Transformer(1, 64, 2, 8, 30, 30, tie_embeddings=tie)
+    model.build()
+    vectors = np.random.default_rng(0).normal(size=(30, 64)).astype("float32") / 8
+    start_embeddings(model, vectors)
+    source, target = (x.embedding.embeddings.numpy() for x in (model.encoder, model.decoder))
+    output = model.output_matrix.numpy()
+    np.testing.assert_array_equal([source, output], [vectors, vectors])
+    np.testing.assert_allclose(target @ target.T, vectors @ vectors.T, atol=1e-5)
+    repeats = np.mean((target @ output.T).argmax(1) == np.arange(30))
+    assert repeats < 0.2 if tie == "none" else repeats == 1
+
+
+@pytest.mark.slow
+def test_a_run_with_tables_of_its_own_starts_aligned_and_resumes_exactly(tmp_path):
+    options = SMALL | {"tie_embeddings": "none", "schedule": "paper", "dropout_rate": 0.1}
+    whole = kt.train(kt.demo_pairs(100), tmp_path / "whole", steps=4, **options).model
+    source, output = whole.encoder.embedding.embeddings.numpy(), whole.output_matrix.numpy()
+    assert 0 < np.abs(source - output).max() < 0.02
+    for steps in (2, 4):
+        kt.train(kt.demo_pairs(100), tmp_path / "parts", steps=steps, **options)
+    ends = [max((tmp_path / x / "training").glob("checkpoint-*.npz")) for x in ("whole", "parts")]
+    with np.load(ends[0]) as first, np.load(ends[1]) as second:
+        floats = [name for name in first if first[name].dtype == "float32"]
+        assert len(floats) > len(whole.weights)
+        for name in floats:
+            np.testing.assert_array_equal(first[name], second[name], name)
 
 
 def test_pieces_that_are_used_alike_start_alike_and_yet_apart():

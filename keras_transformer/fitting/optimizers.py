@@ -63,7 +63,8 @@ class BatchedMuon(FusedAdam):
             again by `√(outputs / inputs)` where that is above 1.
         momentum: The kernels' Nesterov momentum.
         matrix_weight_decay: Each step shrinks the kernels by this times their rate.
-        embedding_weight_decay: Each step shrinks the embeddings by this times Adam's rate.
+        embedding_weight_decay: Each step shrinks the embeddings, and an output matrix that is not
+            tied to them, by this times Adam's rate.
         quick: Orthogonalise in three steeper steps, in place of Muon's five.
         **kwargs: Those of `keras.optimizers.Adam`.
     """
@@ -94,7 +95,7 @@ class BatchedMuon(FusedAdam):
             is_kernel = variable.name == "kernel" and len(variable.shape) == 2
             kind = (*variable.shape, variable.dtype) if is_kernel else None
             by_shape[kind].append((gradient, variable))
-            if self.embedding_weight_decay and variable.name == "embeddings":
+            if self.embedding_weight_decay and variable.name in _TABLES:
                 kept = 1 - tf.cast(rate, variable.dtype) * self.embedding_weight_decay
                 variable.value.assign(variable.value * kept)
         super()._update(by_shape.pop(None, []), rate)
@@ -128,4 +129,5 @@ class BatchedMuon(FusedAdam):
         }
 
 
+_TABLES = ("embeddings", "matrix")  # with a row for each token
 _MATRICES_IN_A_BATCH = 8  # small enough to stay in the cache, and to leave work for every core

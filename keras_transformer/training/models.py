@@ -53,10 +53,9 @@ def new_model(
 
 
 def start_from_alignments(model: Transformer, corpus: EncodedCorpus) -> None:
-    """Set a new model with tied embeddings on its way: to attend to a word, and to pass it on."""
-    embeddings = model.decoder.embedding.embeddings
-    start, sample, links = embeddings.numpy(), corpus.sample(), corpus.links
-    embeddings.assign(pull_together(group_by_context(start, *sample), links))
+    """Set a new model on its way: to attend to a word, and to pass it on."""
+    start, sample, links = model.decoder.embedding.embeddings.numpy(), corpus.sample(), corpus.links
+    start_embeddings(model, pull_together(group_by_context(start, *sample), links))
     if not custom_classes(model):  # a user's attention may be of another kind altogether
         attend_to_neighbours(model)
         last = model.decoder.layers[-1].cross_attention
@@ -64,6 +63,20 @@ def start_from_alignments(model: Transformer, corpus: EncodedCorpus) -> None:
             kernel.assign(0.3 * kernel.numpy() + np.eye(last.d_model))
         # Without the contexts, which would lead it from "red" to "blau" as well as to "rot".
         model.attention_guide = AttentionGuide(pull_together(start, links), _GUIDED_STEPS)
+
+
+def start_embeddings(model: Transformer, vectors: np.ndarray) -> None:
+    """Give the source and the output the same `vectors`, so that a word can be passed on.
+
+    Where the decoder's input has a table of its own, that gets them turned. Otherwise the likeliest
+    next token would be the last one again, and the layers would have to learn to cancel it.
+    """
+    model.encoder.embedding.embeddings.assign(vectors)
+    model.output_matrix.assign(vectors)
+    if model.tie_embeddings == "none":
+        width = vectors.shape[1]
+        turn, _ = np.linalg.qr(np.random.default_rng(0).normal(size=(width, width)))
+        model.decoder.embedding.embeddings.assign(vectors @ turn)
 
 
 def resume_from_alignments(

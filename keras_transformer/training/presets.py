@@ -53,7 +53,12 @@ class Recipe(_Checked):
     activation: str = _option(
         "relu", "Of the feed-forward networks.", choices=("relu", "gelu", "swish")
     )
-    tie_embeddings: str = _option("all", "Embeddings to share.", choices=("none", "target", "all"))
+    tie_embeddings: str = _option(
+        "all",
+        "Embeddings to share.",
+        choices=("none", "target", "all"),
+        tiny="all; none for a large corpus under three epochs",
+    )
     max_seq_len: int = _option(256, "The most tokens in a sentence.", least=2, below=65537)
     vocab_size: int | None = _option(
         None,

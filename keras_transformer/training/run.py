@@ -171,7 +171,7 @@ class _Run:
             models.compile_model(model, recipe, options, parts)
             model.focus = Focus(model) if recipe.focus else None
         models.sample_vocabulary(model, corpus, recipe.sampled_pieces)
-        aligns = start is None and recipe.aligned_start and recipe.tie_embeddings == "all"
+        aligns = start is None and recipe.aligned_start
         first_embeddings = model.decoder.embedding.embeddings.numpy() if aligns else None
         state = checkpoints.restore(model)
         if aligns and state.step:

@@ -39,6 +39,7 @@ _LEAST_COUNT = 3  # a rarer word cannot teach the model a piece of its own
 _MOST_PIECES = 16_384  # with more, decoding spends most of its time on the vocabulary
 _MANY_EPOCHS = 3
 _PAIRS_FOR_SWAPS = 5000  # in fewer, most words occur too seldom to tell which are alike
+_PAIRS_TO_UNTIE = 20_000  # no smaller corpus has been shown to gain
 _PAIRS_TO_COUNT, _CHARACTERS_TO_COUNT = 30_000, 1000  # the second is of each text
 
 
@@ -75,6 +76,9 @@ def tailor(
         values["swaps"] = 0.0
     if recipe.focus and epochs < _MANY_EPOCHS:  # what is unlikely may just not be learned yet
         values["focus"] = 0.0
+    # Tables of their own learn sooner, but overfit in many epochs. They need a common start.
+    if epochs < _MANY_EPOCHS and found.usable >= _PAIRS_TO_UNTIE and recipe.aligned_start:
+        values["tie_embeddings"] = "none"
     if (values | flags).get("swaps", recipe.swaps):
         dropout *= 0.75  # they do part of its work
     most = 0.2 if (values | flags).get("consistency", recipe.consistency) else 0.3
