@@ -12,10 +12,8 @@ from keras_transformer.layers.types import Tensor
 class Dropout(keras.layers.Dropout):
     """`keras.layers.Dropout`, with cheaper random numbers on TensorFlow.
 
-    Drawing a number for each element is most of dropout's cost on a CPU. This draws one for each
-    row and an odd one for each column, and lets their product overflow: the upper bits are then
-    uniform, and all but independent between elements (multiply-shift hashing). It also gives each
-    `tf.distribute` replica a mask of its own, which Keras does not.
+    Drawing one float for each element is most of dropout's cost on a CPU, so this draws 16 bits
+    instead. It also gives each `tf.distribute` replica a mask of its own, which Keras does not.
     """
 
     # From `rate` to the rate of this step, in a run of `train` that changes it as it goes.
@@ -32,11 +30,10 @@ class Dropout(keras.layers.Dropout):
         seed += [1_000_003, 0] * tf.cast(
             replica.replica_id_in_sync_group if replica else 0, tf.int32
         )
-        shape = tf.shape(inputs)
-        rows, columns = tf.reduce_prod(shape[:-1]), tf.reduce_prod(shape[-1:])
-        keys = tf.random.stateless_uniform([rows + columns], seed, None, None, tf.int32)
-        draws = keys[:rows, None] * tf.bitwise.bitwise_or(keys[rows:], 1)
+        size = tf.size(inputs)
+        words = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32)
+        draws = tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size]
         rate = self.rate if self.current_rate is None else self.current_rate(self.rate)
-        least = (tf.cast(rate * 2**16, tf.int32) - 2**15) * 2**16
-        keep = tf.cast(tf.reshape(draws >= least, shape), inputs.dtype)
+        least = tf.cast(tf.cast(rate * 2**16, tf.int32) - 2**15, tf.int16)
+        keep = tf.cast(tf.reshape(draws >= least, tf.shape(inputs)), inputs.dtype)
         return inputs * (keep * tf.cast(1 / (1 - rate), inputs.dtype))
