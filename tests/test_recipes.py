@@ -179,22 +179,6 @@ def test_every_table_starts_with_the_same_likenesses(tie):
     assert repeats < 0.2 if tie == "none" else repeats == 1
 
 
-@pytest.mark.slow
-def test_a_run_with_tables_of_its_own_starts_aligned_and_resumes_exactly(tmp_path):
-    options = SMALL | {"tie_embeddings": "none", "schedule": "paper", "dropout_rate": 0.1}
-    whole = kt.train(kt.demo_pairs(100), tmp_path / "whole", steps=4, **options).model
-    source, output = whole.encoder.embedding.embeddings.numpy(), whole.output_matrix.numpy()
-    assert 0 < np.abs(source - output).max() < 0.02
-    for steps in (2, 4):
-        kt.train(kt.demo_pairs(100), tmp_path / "parts", steps=steps, **options)
-    ends = [max((tmp_path / x / "training").glob("checkpoint-*.npz")) for x in ("whole", "parts")]
-    with np.load(ends[0]) as first, np.load(ends[1]) as second:
-        floats = [name for name in first if first[name].dtype == "float32"]
-        assert len(floats) > len(whole.weights)
-        for name in floats:
-            np.testing.assert_array_equal(first[name], second[name], name)
-
-
 def test_pieces_that_are_used_alike_start_alike_and_yet_apart():
     rng = np.random.default_rng(0)
     kinds = np.arange(4, 84).reshape(4, 20)  # as if articles, colours, nouns and verbs

@@ -107,6 +107,19 @@ def test_a_killed_run_ends_with_the_unbroken_runs_weights(tmp_path, cli):
 
 
 @pytest.mark.slow
+def test_a_run_with_tables_of_its_own_starts_aligned_and_resumes_exactly(tmp_path):
+    options = SMALL | {"tie_embeddings": "none", "schedule": "paper", "dropout_rate": 0.1}
+    whole = kt.train(kt.demo_pairs(100), tmp_path / "whole", steps=4, **options).model
+    source, output = whole.encoder.embedding.embeddings.numpy(), whole.output_matrix.numpy()
+    assert 0 < np.abs(source - output).max() < 0.02
+    for steps in (2, 4):
+        kt.train(kt.demo_pairs(100), tmp_path / "parts", steps=steps, **options)
+    first, second = (checkpoint(tmp_path / name)[1] for name in ("whole", "parts"))
+    assert sum(array.dtype == "float32" for array in first.values()) > len(whole.weights)
+    np.testing.assert_equal(first, second)
+
+
+@pytest.mark.slow
 def test_the_best_model_survives_a_crash_a_full_disk_and_divergence(
     tmp_path, scripted, monkeypatch
 ):
