@@ -40,7 +40,7 @@ def test_dropout_grows_with_the_epochs_and_the_batch_with_the_run():
 
 def test_only_a_corpus_that_is_seen_again_gets_swaps_focus_and_more_decay():
     once, often, always = (chosen(pairs) for pairs in (1_000_000, 30_000, 500))
-    assert once["swaps"] == always["swaps"] == 0 and "swaps" not in often
+    assert once["swaps"] == always["swaps"] == 0 < often["swaps"]
     assert "embedding_decay" not in once
     assert once["focus"] == 0 and "focus" not in often
     assert 0 < often["embedding_decay"] < always["embedding_decay"] == 0.25
@@ -88,6 +88,18 @@ def test_varied_words_get_a_larger_vocabulary(words, times, flags, pieces):
     assert values.get("vocab_size") == pieces
 
 
+def test_rare_words_are_put_into_a_small_corpus_that_is_seen_again_and_get_pieces():
+    assert "rare_words" not in chosen(30_000) and not kt.PRESETS["small"].rare_words
+    others = [chosen(500), chosen(30_000, minutes=1), chosen(200_000, minutes=100)]
+    assert [values["rare_words"] for values in others] == [0, 0, 0]
+    found = Survey(10_000, "", corpus_of(10_700, 5), [])
+    sizes = [
+        tailoring.tailor(choose_recipe("tiny", flags, None), flags, found, 2)["vocab_size"]
+        for flags in ({}, {"rare_words": 0})
+    ]
+    assert sizes == [10_240, 9216]  # 97% and 93% of the words
+
+
 def test_text_without_words_gets_a_recipe():
     found = Survey(1, "", [("?!", "👍")], [])
     assert "vocab_size" not in tailoring.tailor(kt.PRESETS["tiny"], {}, found, 2)
@@ -97,6 +109,7 @@ def test_flags_win():
     flags = {"minutes": 3000, "dropout_rate": 0.5, "batch_tokens": 99, "num_heads": 2}
     flags |= {"tie_embeddings": "all"}
     flags |= {"weight_decay": 0.0, "embedding_decay": 0.0, "mixed_lengths": True, "focus": 1.0}
+    flags |= {"rare_words": 0.0}
     assert chosen(3_000_000, cores=30, **flags) == {}
 
 
@@ -105,7 +118,7 @@ def test_the_papers_presets_stay_the_papers(name):
     recipe = kt.PRESETS[name]
     assert not (recipe.rotary or recipe.made_pairs or recipe.aligned_start)
     assert not (recipe.swaps or recipe.embedding_decay or recipe.sampled_pieces)
-    assert not (recipe.mixed_lengths or recipe.quick_muon or recipe.focus)
+    assert not (recipe.mixed_lengths or recipe.quick_muon or recipe.focus or recipe.rare_words)
     assert name not in tailoring.PRESETS
 
 

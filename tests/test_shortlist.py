@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_text  # noqa: F401
-from helpers import MODEL, PHRASES, log_softmax, randomize, small_model
+from helpers import MODEL, PHRASES, SMALL, log_softmax, randomize, small_model
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.decoding.lexicon import Lexicon
+from keras_transformer.translator import shortlists
 
 BOS, EOS = 2, 3
 IDS = {"bos_id": BOS, "eos_id": EOS, "max_length": 6}
@@ -155,3 +156,40 @@ def test_a_lexicon_is_learned_from_pairs(translator):
     assert translator.translate(DATES, 1, shortlist=lexicon) == CHINESE_DATES
     with pytest.raises(kt.InputError, match="as many sources as targets"):
         translator.make_shortlist(targets, sources[1:])
+
+
+def test_a_models_own_shortlist_is_saved_and_gives_way_to_a_prefix_and_to_another(
+    translator, tmp_path
+):
+    no_four = translator.make_shortlist(CHINESE_DATES[:1]) - translator.make_shortlist(["4"])
+    kt.Translator(translator.model, translator.tokenizer, shortlist=no_four).save(tmp_path / "own")
+    own, whole = kt.Translator.load(tmp_path / "own"), translator.translate(DATES)
+    assert own.translate(DATES) == translator.translate(DATES, shortlist=no_four) != whole
+    assert own.attention(DATES[0]).translation == own.translate(DATES)[0]
+    assert own.translate(DATES, shortlist=range(own.tokenizer.vocab_size)) == whole
+    assert own.translate(DATES, prefixes=CHINESE_DATES) == whole
+    own.export(tmp_path / "served")
+    served = tf.saved_model.load(tmp_path / "served")(tf.constant(DATES))["translation"]
+    assert [text.decode() for text in served.numpy()] == own.translate(DATES)
+
+    (tmp_path / "own" / "shortlist.json").write_text("[5, 6")
+    with pytest.raises(kt.InputError, match=r"shortlist\.json is damaged"):
+        kt.Translator.load(tmp_path / "own")
+
+
+@pytest.mark.slow
+def test_train_leaves_out_the_sources_words_and_fine_tuning_adds_those_it_needs(
+    tmp_path, monkeypatch
+):
+    pairs = list(kt.demo_pairs(300))
+    sources, targets = zip(*pairs, strict=True)
+    options = {"steps": 1, "valid_pairs": [("May 4", "5月4日")]}  # so that no pair is held out
+    assert kt.train(pairs, tmp_path / "few", **options, **SMALL).shortlist is None
+    monkeypatch.setattr(shortlists, "_WORTH_LEAVING_OUT", 5)
+    trained = kt.train(pairs, tmp_path / "run", **options, **SMALL)
+    [word] = trained.make_shortlist(["September"])
+    assert word not in trained.shortlist
+    assert trained.shortlist > trained.make_shortlist([*targets, "Zoë 🙂"])
+    backwards = list(zip(targets, sources, strict=True))
+    tuned = kt.train(backwards, tmp_path / "tuned", init=tmp_path / "run", **options)
+    assert tuned.shortlist >= trained.shortlist | {word}

@@ -85,6 +85,7 @@ def test_a_killed_run_ends_with_the_unbroken_runs_weights(tmp_path, cli):
         "--steps=60",
         "--checkpoint-steps=1",
         "--swaps=0.5",
+        "--rare-words=8",
         "--sampled-pieces=50",
         "--embedding-decay=0.1",
     ]

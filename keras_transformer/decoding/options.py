@@ -102,6 +102,12 @@ class DecodingOptions:
         # Added after the check, so that an error does not quote what the caller never gave.
         return dataclasses.replace(cls(**options), early_stop=early_stop)
 
+    def by_default_among(self, shortlist: Collection[int] | None) -> "DecodingOptions":
+        """These options with a model's `shortlist`, unless they have their own."""
+        if shortlist is None or self.shortlist is not None:
+            return self
+        return dataclasses.replace(self, shortlist=shortlist)
+
     def output_limit(self, positions: int) -> int:
         """The most tokens that any result can have, from a model with this many positions."""
         return min(self.max_length or positions, positions)

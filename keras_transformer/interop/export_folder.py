@@ -23,6 +23,7 @@ class Parts(NamedTuple):
     tokenizer: Tokenizer
     metadata: dict[str, Any]
     preparation: Preparation
+    shortlist: frozenset[int] | None = None
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ def write(
     **decoding: Any,
 ) -> None:
     """Export to `folder`, or to `folder/version`."""
-    options = DecodingOptions.for_translation(**decoding)
+    options = DecodingOptions.for_translation(**decoding).by_default_among(parts.shortlist)
     if version is not None:
         if version < 0:
             raise InputError(f"A version is 0 or more, not {version}.")

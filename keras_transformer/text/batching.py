@@ -49,6 +49,18 @@ class Sequences:
         shifts = np.repeat(self._starts[rows] - (np.cumsum(lengths) - lengths), lengths)
         return Sequences(self.ids[shifts + np.arange(len(shifts))], lengths)
 
+    def replaced(
+        self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray, new: "Sequences"
+    ) -> "Sequences":
+        """A copy with each row of `new` in place of `row[start:stop]`. Those must not overlap."""
+        firsts, sizes = self._starts[rows] + starts, stops - starts
+        gone = np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
+        kept = np.delete(np.arange(len(self.ids)), gone)
+        order = np.argsort(np.append(kept, np.repeat(firsts, new.lengths)), kind="stable")
+        lengths = self.lengths.copy()
+        np.add.at(lengths, rows, new.lengths - sizes)
+        return Sequences(np.append(self.ids[kept], new.ids)[order], lengths)
+
     def padded(self, pad_id: int, shape: tuple[int, int] | None = None) -> np.ndarray:
         """An int32 matrix with one row for each sequence, or of the larger `shape`."""
         matrix = np.full(shape or (len(self), self.lengths.max(initial=0)), pad_id, np.int32)
@@ -94,6 +106,18 @@ class Buckets:
             rows = rng.permutation(np.flatnonzero(buckets == bucket))
             batches += np.array_split(rows, counts[bucket])
         return [batches[index] for index in rng.permutation(len(batches))]
+
+    def regroup(
+        self, batches: list[np.ndarray], before: np.ndarray, now: np.ndarray
+    ) -> list[np.ndarray]:
+        """As many `batches`, of the same sizes, for pairs whose greater lengths have changed."""
+        rows = np.concatenate(batches)
+        regrouped = np.empty_like(rows)  # the nth shortest pair takes the place of the nth shortest
+        ranks = [
+            np.argsort(np.searchsorted(self.lengths, x[rows]), kind="stable") for x in (before, now)
+        ]
+        regrouped[ranks[0]] = rows[ranks[1]]
+        return np.split(regrouped, np.cumsum([len(batch) for batch in batches])[:-1])
 
     def pad(self, sources: Sequences, targets: Sequences, tokenizer: Tokenizer) -> Batch:
         """Make a batch. The decoder's input is the labels moved right, behind the start token."""

@@ -15,6 +15,7 @@ import numpy as np
 from keras_transformer.text.aligned_embeddings import Links, links_of
 from keras_transformer.text.batching import Batch, Buckets, Sequences
 from keras_transformer.text.cleaning import Pair
+from keras_transformer.text.rare_words import RareWords
 from keras_transformer.text.tokenizer import Tokenizer
 
 PAIRS_IN_A_SHARD = 100_000  # one shard is in memory at a time
@@ -75,6 +76,7 @@ class EncodedCorpus:
         self._counts = np.zeros((num_shards, len(buckets.lengths)), np.int64)
         self._rng = np.random.default_rng([seed, 0])
         self._tallies: list[Tally] = []
+        self.in_targets = np.zeros(tokenizer.vocab_size, bool)  # for each piece
         self.add(pairs)
 
     def add(self, pairs: Iterable[Pair], times: float = 1.0) -> Tally:
@@ -83,6 +85,7 @@ class EncodedCorpus:
         for chunk in _chunks(self._with_text(pairs, tally)):
             chunk = list(map(self._rewrite, chunk)) if self._rewrite else chunk
             sources, targets = self._encode(chunk, self._make(chunk) if self._make else [], tally)
+            self.in_targets[targets.ids] = True
             count = len(sources)
             order = np.arange(count) if times == 1 else self._rng.permutation(count)
             total = math.ceil(count * times)
@@ -112,13 +115,16 @@ class EncodedCorpus:
         rows = rows * self._batches_in_a_step
         return [(int(rows[i]), int(self.buckets.lengths[i])) for i in np.flatnonzero(counts)]
 
-    def steps(self, first_step: int = 0) -> Iterator[tuple[Batch, ...]]:
+    def steps(self, first_step: int = 0, rare_words: float = 0) -> Iterator[tuple[Batch, ...]]:
         """Yield the one or two batches of each step. Two may be from different epochs."""
-        batches = self.batches(first_step * self._batches_in_a_step)
+        batches = self.batches(first_step * self._batches_in_a_step, rare_words)
         return zip(*[batches] * self._batches_in_a_step, strict=True)
 
-    def batches(self, first_step: int = 0) -> Iterator[Batch]:
-        """Yield the batches of epoch after epoch, after the first `first_step` of them."""
+    def batches(self, first_step: int = 0, rare_words: float = 0) -> Iterator[Batch]:
+        """Yield the batches of epoch after epoch, after the first `first_step` of them.
+
+        Each epoch puts the rare words of the `sample` into `rare_words` more of its sentences.
+        """
         first_epoch, skip = divmod(first_step, self._batches_per_epoch)
         for epoch in itertools.count(first_epoch):
             order = np.random.default_rng([self.seed, 1, epoch]).permutation(
@@ -130,7 +136,13 @@ class EncodedCorpus:
                     continue
                 sources, targets = self._load(shard)
                 rng = np.random.default_rng([self.seed, 2, epoch, shard])
-                for rows in self.buckets.group(sources.lengths, targets.lengths, rng)[skip:]:
+                groups = self.buckets.group(sources.lengths, targets.lengths, rng)
+                if rare_words and shard == 0:
+                    before = np.maximum(sources.lengths, targets.lengths)
+                    sources, targets = self._rare_words(rare_words, self.buckets.max_length, rng)
+                    now = np.maximum(sources.lengths, targets.lengths)
+                    groups = self.buckets.regroup(groups, before, now)
+                for rows in groups[skip:]:
                     yield self.buckets.pad(
                         sources.select(rows), targets.select(rows), self.tokenizer
                     )
@@ -144,6 +156,10 @@ class EncodedCorpus:
     def links(self) -> Links:
         """The pieces of that sample that translate each other."""
         return links_of(*self.sample())
+
+    @functools.cached_property
+    def _rare_words(self) -> RareWords:
+        return RareWords(self.sample(), self.tokenizer)
 
     def close(self) -> None:
         """Free the disk space."""

@@ -44,6 +44,10 @@ class Budget:
         left = 0.9 - self.progress(RunState(step, seconds))
         return self.recipe.swaps * min(max(left / 0.4, 0.0), 1.0)
 
+    def rare_words(self, step: int, seconds: float) -> float:
+        """How often an epoch puts in each rare word. A run ends on the corpus's own sentences."""
+        return self.recipe.rare_words if self.progress(RunState(step, seconds)) < 0.9 else 0.0
+
     def focuses(self, state: RunState) -> bool:
         """Whether the next step is in the run's last part, in which likely tokens count more."""
         return self.progress(state) >= 1 - self.recipe.focus

@@ -125,6 +125,11 @@ class Recipe(_Checked):
         below=1.0000001,
         tiny="0.4; none under three epochs or with --keep-best loss",
     )
+    rare_words: float = _option(
+        8.0,
+        "How often an epoch puts each rare word, on both sides, in place of a common one.",
+        tiny="8; none under three epochs, or outside 5,000 to 80,000 pairs",
+    )
     lora_rank: int | None = _option(
         None, "With --init: train only LoRA adapters of this rank.", least=1, below=1025
     )
@@ -158,6 +163,7 @@ SWITCHED_OFF: dict[str, Any] = {
     "mixed_lengths": False,
     "quick_muon": False,
     "focus": 0.0,
+    "rare_words": 0.0,
 }
 
 _PAPER = Recipe(
@@ -188,7 +194,14 @@ _PAPER = Recipe(
 
 PRESETS: dict[str, Recipe] = {
     "tiny": Recipe(),
-    "small": Recipe(dropout_rate=0.2, consistency=2.0, learning_rate=5e-3, minutes=100, focus=0.0),
+    "small": Recipe(
+        dropout_rate=0.2,
+        consistency=2.0,
+        learning_rate=5e-3,
+        minutes=100,
+        focus=0.0,
+        rare_words=0.0,
+    ),
     "classic": dataclasses.replace(
         _PAPER,
         num_layers=4,

@@ -5,6 +5,8 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.corpora.report import corpus_report, findings
 from keras_transformer.corpora.survey import Survey
@@ -26,6 +28,7 @@ from keras_transformer.training.validation_pairs import (
     within_limit,
 )
 from keras_transformer.translator import Translator
+from keras_transformer.translator.shortlists import without_source_words
 
 # What a checkpoint depends on. Any other option may change when a run is resumed.
 _FIXED = (
@@ -64,6 +67,7 @@ class Material(NamedTuple):
     validation: list[ValidationSet]
     identity: dict[str, Any]  # what must not change when it is resumed
     chosen: dict[str, Any]  # the values of the recipe that the user did not give
+    shortlist: frozenset[int] | None  # for the model to keep
 
 
 def read(request: Request, folder: RunFolder, cores: float, gpu: bool) -> Material:
@@ -128,7 +132,17 @@ def read(request: Request, folder: RunFolder, cores: float, gpu: bool) -> Materi
         say(f"Fine-tuning for {steps:,} steps{limit}.")
     left_open = dataclasses.asdict(recipe).keys() - request.flags.keys() - set(presets.BUDGET)
     chosen = {name: getattr(recipe, name) for name in sorted(left_open)}
-    return Material(recipe, preparation, encoded, validation, identity, chosen)
+    shortlist = None if is_format_1 else _shortlist(request, encoded)
+    return Material(recipe, preparation, encoded, validation, identity, chosen, shortlist)
+
+
+def _shortlist(request: Request, corpus: EncodedCorpus) -> frozenset[int] | None:
+    if request.start is not None:
+        earlier = request.start.shortlist
+        return earlier and earlier | frozenset(np.flatnonzero(corpus.in_targets).tolist())
+    if request.preset not in tailoring.PRESETS:
+        return None
+    return without_source_words(corpus.tokenizer, corpus.in_targets)
 
 
 def _first_pass(request: Request) -> tuple[list[Corpus], list[ValidationSet]]:

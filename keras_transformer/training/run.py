@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -124,7 +125,7 @@ class _Run:
     def carry_out(self) -> None:
         folder, devices = self.folder, self.devices
         material = reading.read(self.request, folder, devices.cores(), devices.are_gpus)
-        recipe, preparation, corpus, _, identity, chosen = material
+        recipe, preparation, corpus, _, identity, chosen, _ = material
         with contextlib.closing(corpus):
             self._check_memory(material)
             parts = self.devices.parts(recipe.batch_tokens // recipe.accumulation_steps)
@@ -204,7 +205,12 @@ class _Run:
             swapper = Swapper(corpus.sample(), corpus.links, corpus.tokenizer)
 
         def batches() -> Iterator[Batch | Halves]:
-            for step, group in enumerate(corpus.steps(first_step), first_step):
+            groups, rare_words = corpus.steps(first_step), 0.0
+            for step in itertools.count(first_step):
+                wanted = steering.budget.rare_words(step, state.seconds)
+                if wanted != rare_words and not corpus.buckets.fixed_shapes:
+                    groups, rare_words = corpus.steps(step, wanted), wanted
+                group = next(groups)
                 if swapper and (share := steering.budget.swaps(step, state.seconds)):
                     rng = np.random.default_rng([corpus.seed, 3, step])
                     group = tuple(swapper(batch, share, rng) for batch in group)
@@ -246,7 +252,7 @@ class _Run:
                 plain = models.model_to_fine_tune(start.model, recipe, "float32")
                 metadata = start.metadata
             metadata = mixture.languages(self.request.corpora) | metadata
-            copy = Translator(plain, corpus.tokenizer, metadata, preparation)
+            copy = Translator(plain, corpus.tokenizer, metadata, preparation, material.shortlist)
             validator = Validator(copy, validation, folder.path, options.keep_best)
             reporter = Reporter(folder.training, state, corpus.steps_per_epoch, options.tensorboard)
         budget = Budget(recipe, corpus.steps_per_epoch)

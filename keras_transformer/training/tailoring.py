@@ -35,10 +35,13 @@ _SHAPES: list[tuple[dict[str, int], float, float]] = [
 ]
 _VOCABULARIES = {512: 32_000, 256: 16_000, 192: 8192}
 _WHOLE_WORDS = 0.93  # the share of a corpus's running words that should have a piece each
+_WITH_RARE_WORDS = 0.97
+_SWAPS_BESIDE_RARE_WORDS = 0.2
 _LEAST_COUNT = 3  # a rarer word cannot teach the model a piece of its own
 _MOST_PIECES = 16_384  # with more, decoding spends most of its time on the vocabulary
 _MANY_EPOCHS = 3
 _PAIRS_FOR_SWAPS = 5000  # in fewer, most words occur too seldom to tell which are alike
+_PAIRS_FOR_RARE_WORDS = 80_000  # with their made pairs, these fit the one shard that is varied
 _PAIRS_TO_UNTIE = 20_000  # no smaller corpus has been shown to gain
 _PAIRS_TO_COUNT, _CHARACTERS_TO_COUNT = 30_000, 1000  # the second is of each text
 
@@ -63,9 +66,13 @@ def tailor(
                 if width in _VOCABULARIES:
                     values["vocab_size"] = _VOCABULARIES[width]
                 break
-    pieces = 0 if "vocab_size" in flags else _pieces_for_words(found.sample)
-    if pieces > values.get("vocab_size", 0):
-        values["vocab_size"] = pieces
+
+    def grow_vocabulary(share: float) -> None:
+        pieces = 0 if "vocab_size" in flags else _pieces_for_words(found.sample, share)
+        if pieces > values.get("vocab_size", 0):
+            values["vocab_size"] = pieces
+
+    grow_vocabulary(_WHOLE_WORDS)
     # A second pass over each batch pays only where there is time for many epochs even so.
     if recipe.consistency and tokens_seen() < 25 * corpus:
         values["consistency"] = 0.0
@@ -74,6 +81,11 @@ def tailor(
     dropout = 0.11 * math.log(max(epochs, 1)) - 0.11
     if epochs < _MANY_EPOCHS or found.usable < _PAIRS_FOR_SWAPS:
         values["swaps"] = 0.0
+    if recipe.rare_words and ("swaps" in values or found.usable > _PAIRS_FOR_RARE_WORDS):
+        values["rare_words"] = 0.0
+    if (values | flags).get("rare_words", recipe.rare_words):
+        values.setdefault("swaps", _SWAPS_BESIDE_RARE_WORDS)
+        grow_vocabulary(_WITH_RARE_WORDS)  # they are then seen often enough to learn a piece
     if recipe.focus and epochs < _MANY_EPOCHS:  # what is unlikely may just not be learned yet
         values["focus"] = 0.0
     # Tables of their own learn sooner, but overfit in many epochs. They need a common start.
@@ -102,7 +114,7 @@ def _decay(recipe: Recipe, corpus: float) -> dict[str, float]:
     }
 
 
-def _pieces_for_words(sample: Sequence[Pair]) -> int:
+def _pieces_for_words(sample: Sequence[Pair], share: float) -> int:
     """A vocabulary size for a corpus of varied words, or 0 where the tokenizer's own will do.
 
     A small model spells a word from pieces far worse than it picks a whole one, and whole words
@@ -112,7 +124,7 @@ def _pieces_for_words(sample: Sequence[Pair]) -> int:
     texts = [text[:_CHARACTERS_TO_COUNT] for pair in pairs for text in pair]
     words = collections.Counter(word for text in texts for word in split_words(text)[1::2])
     counts = np.array(sorted(words.values(), reverse=True))
-    wanted = (counts.cumsum() <= _WHOLE_WORDS * counts.sum()) & (counts >= _LEAST_COUNT)
+    wanted = (counts.cumsum() <= share * counts.sum()) & (counts >= _LEAST_COUNT)
     pieces = min(int(wanted.sum()) // 1024 * 1024, _MOST_PIECES)
     return pieces if pieces > size_for_alphabet(len(set("".join(texts)))) else 0
 

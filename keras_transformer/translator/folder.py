@@ -5,10 +5,12 @@ Format 2:
     model.keras       the model, without an optimiser
     vocabulary.spm    or, for a Marian model, source.spm, target.spm and vocab.json
     preparation.json  what is done to text. Format 1 lacks it, and it follows from the vocabulary
+    shortlist.json    the ids that a search considers by default, unless that is all of them
 """
 
 import hashlib
 import json
+import operator
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -23,13 +25,18 @@ from keras_transformer.translator import stored
 from keras_transformer.translator.keras_engine import refuse_a_fork
 from keras_transformer.translator.stored import FORMAT_VERSION, MANIFEST
 
+_SHORTLIST = "shortlist.json"
+
 
 def write(folder: Path, parts: Parts) -> None:
     """Write or update `folder`. If that is interrupted, an earlier model there stays whole."""
-    model, tokenizer, metadata, preparation = parts
+    model, tokenizer, metadata, preparation, shortlist = parts
     if not (folder / MANIFEST).exists():
         tokenizer.save(folder)
     preparation.save(folder)
+    if shortlist is not None:
+        with replacing_file(folder / _SHORTLIST) as path:
+            path.write_text(json.dumps(sorted(shortlist)) + "\n")
     with replacing_file(folder / "model.keras") as path:
         saveable(model).save(path)
     manifest = {
@@ -53,7 +60,14 @@ def read(folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Part
     with stored.reading(folder / "model.keras") as path:
         zipfile.ZipFile(path).close()  # Keras reports a damaged file as missing
         model = keras.saving.load_model(path, custom_objects, compile=False)
-    return Parts(model, tokenizer, manifest["metadata"], preparation)
+    return Parts(model, tokenizer, manifest["metadata"], preparation, _shortlist(folder))
+
+
+def _shortlist(folder: Path) -> frozenset[int] | None:
+    if not (folder / _SHORTLIST).exists():
+        return None
+    with stored.reading(folder / _SHORTLIST) as path:
+        return frozenset(map(operator.index, json.loads(path.read_bytes())))
 
 
 def _checksum(tokenizer: Tokenizer) -> str:

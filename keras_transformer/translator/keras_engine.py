@@ -87,7 +87,8 @@ class KerasEngine(Engine):
         shares = 1 if plan.fixed_shapes else threads  # XLA compiles for each size of batch
         wanted = np.flatnonzero(lengths > 1)
         # Each step reads the whole output matrix. More rows share that, while their logits are few.
-        budget = BATCH_TOKENS * (2 if self.tokenizer.vocab_size <= 8192 else 1)
+        logits = len(options.shortlist or self.tokenizer.vocabulary)
+        budget = BATCH_TOKENS * (2 if logits <= 8192 else 1)
         batches = list(by_length(width * lengths, wanted, budget, shares))
         if len(batches) == 1:
             translate_batch(batches[0])

@@ -1,4 +1,4 @@
-"""Making a shortlist from sentences."""
+"""Making a shortlist from sentences, or for a new model."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
@@ -11,6 +11,22 @@ from keras_transformer.text.alignment import Aligner
 from keras_transformer.text.cleaning import clean
 from keras_transformer.text.tokenizer import Tokenizer, require_list
 from keras_transformer.translator.texts import check_texts
+
+_LONGEST_SYLLABLE = 3  # characters, with the mark of a space
+_WORTH_LEAVING_OUT = 2000  # pieces
+
+
+def without_source_words(tokenizer: Tokenizer, in_targets: np.ndarray) -> frozenset[int] | None:
+    """The shortlist of a model whose targets had these pieces, if it would save much time.
+
+    Short pieces, bytes and numbers stay, whichever language has them, so that names can be copied.
+    """
+    kept = frozenset(
+        token
+        for token, piece in enumerate(tokenizer.vocabulary)
+        if in_targets[token] or len(piece) <= _LONGEST_SYLLABLE or not piece.lstrip("▁").isalpha()
+    )
+    return kept if tokenizer.vocab_size - len(kept) >= _WORTH_LEAVING_OUT else None
 
 
 def make_shortlist(

@@ -46,6 +46,8 @@ class Translator:
         metadata: JSON values that are saved with the model, such as its origin and licence.
         preparation: What is done to text before the model and undone after. By default it follows
             from the vocabulary.
+        shortlist: The tokens that a search considers if it is given no shortlist and no prefix.
+            None is all. `train` leaves out the source language's words, which saves time.
     """
 
     def __init__(
@@ -54,10 +56,12 @@ class Translator:
         tokenizer: Tokenizer,
         metadata: dict[str, Any] | None = None,
         preparation: Preparation | None = None,
+        shortlist: frozenset[int] | None = None,
     ) -> None:
         self._model, self.tokenizer, self.metadata = model, tokenizer, metadata or {}
         _ = self.engine  # refuse a tokenizer that does not fit the model
         self.preparation = preparation or Preparation.for_vocabulary(tokenizer.vocabulary)
+        self.shortlist = shortlist
         self._has_warned = False
 
     @property
@@ -130,7 +134,7 @@ class Translator:
         model = self.model
         from keras_transformer.interop.export_folder import Parts
 
-        return Parts(model, self.tokenizer, self.metadata, self.preparation)
+        return Parts(model, self.tokenizer, self.metadata, self.preparation, self.shortlist)
 
     def export(self, folder: PathLike, format: str = "savedmodel", **options: Any) -> None:
         """Write the translator for another runtime: "savedmodel", "ctranslate2" or "litert".
@@ -290,7 +294,7 @@ class Translator:
             [prepared], record = self._normalized([text]), None
         source = self._encode([prepared])
         if target is None:
-            chosen = DecodingOptions.for_translation(**options)
+            chosen = DecodingOptions.for_translation(**options).by_default_among(self.shortlist)
             found = engine.search({"source": source}, [0], chosen, True)
             target_ids = found[0][0][0]
         else:
@@ -347,10 +351,11 @@ class Translator:
             sources: list[str], rows: list[int], starts: list[str] | None
         ) -> list[list[Hypothesis]]:
             sequences = {"source": self._encode(sources)}
+            chosen = options.by_default_among(self.shortlist) if starts is None else options
             if starts is not None:
                 limit = options.output_limit(self.max_seq_len)
                 sequences["prefix"] = self._encode_prefixes(starts, limit)
-            found = self.engine.search(sequences, rows, options, with_scores)
+            found = self.engine.search(sequences, rows, chosen, with_scores)
             decoded = iter(self.tokenizer.decode(ids for row in found for ids, _ in row))
             return [[Hypothesis(next(decoded), scaled(s, ids)) for ids, s in row] for row in found]
 
