@@ -74,11 +74,10 @@ def main() -> None:
 
 
 def run(size: str, folder: Path, rounds: int) -> None:
-    names = (
-        "ours configured shortlist lexicon xla uncached ct2_batches ct2_threads ct2_int8 ct2_map"
-    )
-    workers = [turns.Worker(sys.executable, WORKER, name, folder) for name in names.split()]
-    ours, configured, short, lexicon, xla, uncached, batches, threads, int8, mapped = workers
+    names = ["ours", "configured", "whole", "shortlist", "lexicon", "xla", "uncached"]
+    names += ["ct2_batches", "ct2_threads", "ct2_int8", "ct2_map"]
+    workers = [turns.Worker(sys.executable, WORKER, name, folder) for name in names]
+    ours, configured, whole, short, lexicon, xla, uncached, batches, threads, int8, mapped = workers
     both = {
         "keras_transformer, from plain Python": ours,
         "Ours after `configure_cpu`": configured,
@@ -87,6 +86,7 @@ def run(size: str, folder: Path, rounds: int) -> None:
         "CTranslate2 in int8, a batch on each core": int8,
     }
     with_shortlist = both | {
+        "Ours without the model's own shortlist": whole,
         "Ours with a shortlist": short,
         "Ours with a shortlist for each batch": lexicon,
         "CTranslate2 with a vocabulary map": mapped,

@@ -13,10 +13,14 @@ import keras_transformer as kt
 from keras_transformer.runtime import usable_cores
 
 
-def ours(folder: Path, configured: bool = False, **options: object) -> turns.Translate:
+def ours(
+    folder: Path, configured: bool = False, whole: bool = False, **options: object
+) -> turns.Translate:
     if configured:
         kt.configure_cpu("decoding")
     translator = kt.Translator.load(folder / "model")
+    if whole:
+        translator.shortlist = None
     return lambda texts, beam, length: translator.translate(
         texts, beam, min_length=length or 1, max_length=length, **options
     )
@@ -55,6 +59,7 @@ def main(system: str, folder: Path) -> None:
     translate = {
         "ours": lambda: ours(folder),
         "configured": lambda: ours(folder, configured=True),
+        "whole": lambda: ours(folder, whole=True),
         "xla": lambda: ours(folder, jit_compile=True),
         "shortlist": lambda: ours(folder, shortlist=frozenset({*lexicon()})),
         "lexicon": lambda: ours(folder, shortlist=lexicon()),
