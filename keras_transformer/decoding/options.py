@@ -1,6 +1,7 @@
 """The controls of decoding, and the combinations of them that make sense."""
 
 import dataclasses
+import functools
 import math
 import numbers
 import operator
@@ -69,7 +70,8 @@ class DecodingOptions:
                 raise InputError(f"{name} must be an integer from {least} to 2**31, not {value!r}.")
             object.__setattr__(self, name, int(value))
         if self.shortlist is not None:  # a key of the traced graphs, so it must not change
-            object.__setattr__(self, "shortlist", _token_ids(self.shortlist))
+            check = _remembered_ids if type(self.shortlist) is frozenset else _token_ids
+            object.__setattr__(self, "shortlist", check(self.shortlist))
         draws = self.temperature != 1 or (self.top_k, self.top_p, self.seed) != (None, None, None)
         rules = {
             f"beam_size and n_best are at most {MAX_BEAM_SIZE}": (
@@ -129,6 +131,9 @@ def _token_ids(shortlist: Any) -> frozenset[int]:
         raise InputError("shortlist is empty. Leave it out to consider every token.")
     return shortlist if isinstance(shortlist, Lexicon) else ids
 
+
+# Options are copied several times for a translation, and each check would take 0.3 ms.
+_remembered_ids = functools.lru_cache(8)(_token_ids)
 
 _LEAST_INTEGER = {
     "beam_size": 1,

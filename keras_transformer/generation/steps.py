@@ -187,9 +187,14 @@ def _prepared_projection(matrix: tf.Tensor, bias: Any, hypotheses: tf.Tensor | N
         logits = tf.cast(x @ transposed, tf.float32)
         return logits if bias is None else tf.nn.bias_add(logits, bias)  # fused with the product
 
+    def one_row(x: tf.Tensor) -> tf.Tensor:
+        logits = project_rows(x, matrix, None)
+        # A bias with a row axis is not fused. The fused product would rearrange `W` after all.
+        return logits if bias is None else logits + tf.cast(bias, tf.float32)[None]
+
     def projection(x: tf.Tensor, *_: Any) -> tf.Tensor:
         many = tf.minimum(tf.shape(x)[0], hypotheses) > 1  # a subclass may project more rows
-        logits = tf.cond(many, lambda: many_rows(x), lambda: project_rows(x, matrix, bias))
+        logits = tf.cond(many, lambda: many_rows(x), lambda: one_row(x))
         logits.set_shape([None, matrix.shape[0]])
         return logits
 
