@@ -70,7 +70,7 @@ class DecodingOptions:
                 raise InputError(f"{name} must be an integer from {least} to 2**31, not {value!r}.")
             object.__setattr__(self, name, int(value))
         if self.shortlist is not None:  # a key of the traced graphs, so it must not change
-            check = _remembered_ids if type(self.shortlist) is frozenset else _token_ids
+            check: Any = _remembered_ids if type(self.shortlist) is frozenset else _token_ids
             object.__setattr__(self, "shortlist", check(self.shortlist))
         draws = self.temperature != 1 or (self.top_k, self.top_p, self.seed) != (None, None, None)
         rules = {
