@@ -213,6 +213,13 @@ def test_the_main_directions_are_those_of_the_svd():
     np.testing.assert_allclose(found @ found.T, expected @ expected.T, atol=1e-4)
 
 
+def test_the_main_directions_ignore_the_signs_that_a_processor_gives_eigenvectors(monkeypatch):
+    matrix = sparse.csr_array(np.random.default_rng(0).normal(size=(50, 90)))
+    expected, eigh = _main_directions(matrix, 6), np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda x: (eigh(x)[0], eigh(x)[1] * ([1, -1] * 3)))
+    np.testing.assert_allclose(_main_directions(matrix, 6), expected, atol=1e-6)
+
+
 @given(
     st.lists(st.lists(st.integers(4, 11), min_size=1, max_size=6), min_size=1, max_size=8),
     st.sampled_from([2, 8, 40]),

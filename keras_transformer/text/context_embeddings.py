@@ -53,10 +53,12 @@ def _main_directions(matrix: sparse.csr_array, width: int) -> np.ndarray:
     for _ in range(_ROUNDS):
         basis = np.linalg.qr(matrix @ (matrix.T @ basis))[0]
     squares, turn = np.linalg.eigh(basis.T @ (matrix @ (matrix.T @ basis)))
-    # The fourth root of each singular value lets the weak directions count too. The random turn
-    # spreads the strong ones over all features.
+    # The fourth root of each singular value lets the weak directions count too. Turning back
+    # cancels the signs of the eigenvectors, which differ from one processor to the next.
+    weigh = (turn * squares.clip(min=0) ** 0.125) @ turn.T
+    # The random turn spreads the strong directions over all features.
     spread = np.linalg.qr(rng.standard_normal((width, width)))[0][: len(squares)]
-    return basis @ (turn * squares.clip(min=0) ** 0.125) @ spread
+    return basis @ weigh @ spread
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
