@@ -31,19 +31,20 @@ def best_allowed(
     problem: Problem, logits: tf.Tensor, ids: tf.Tensor, t: tf.Tensor, terms: Terms, k: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The logits and ids of the `k` best tokens that may come next."""
-
-    def row_by_row() -> tuple[tf.Tensor, tf.Tensor]:
+    if "forced" in terms or problem.options.no_repeat_ngram_size:
         return selection.top_k(forbid(problem, logits, ids, t, terms), k)
 
-    def all_alike() -> tuple[tf.Tensor, tf.Tensor]:
-        bias = _special_token_bias(problem, logits.shape[-1], t - problem.first_step)
-        return selection.top_k(logits, k, bias, (problem.eos_id, *problem.suppressed_ids))
+    def row_by_row() -> tuple[tf.Tensor, tf.Tensor]:
+        return forbid(problem, logits, ids, t, terms), tf.zeros(logits.shape[-1])
 
-    if "forced" in terms or problem.options.no_repeat_ngram_size:
-        return row_by_row()
+    def all_alike() -> tuple[tf.Tensor, tf.Tensor]:
+        return logits, _special_token_bias(problem, logits.shape[-1], t - problem.first_step)
+
     if "required" in terms:
-        return tf.cond(tf.reduce_any(terms["required"]), row_by_row, all_alike)
-    return all_alike()
+        scores, bias = tf.cond(tf.reduce_any(terms["required"]), row_by_row, all_alike)
+    else:
+        scores, bias = all_alike()
+    return selection.top_k(scores, k, bias, (problem.eos_id, *problem.suppressed_ids))
 
 
 def _special_token_bias(problem: Problem, size: int, length: tf.Tensor) -> tf.Tensor:

@@ -22,34 +22,36 @@ class Batch(NamedTuple):
 def run_search(
     problem: Problem, advance: Callable[[tf.Tensor, Batch], Batch], first: Batch, beam_size: int
 ) -> Result:
-    """Call `advance(t, batch)` in one `tf.while_loop` until every sentence is done."""
+    """Call `advance(t, batch)` in a `tf.while_loop` until every sentence is done."""
 
     def unfinished(t: tf.Tensor, batch: Batch, *_: Result) -> tf.Tensor:
         return ~tf.reduce_all(batch.done)
 
+    def step(t: tf.Tensor, batch: Batch) -> tuple[tf.Tensor, Batch]:
+        return t + 1, advance(t, batch)
+
     start = tf.convert_to_tensor(problem.first_step)
     if problem.fixed_shapes:
-        _, last = tf.while_loop(unfinished, lambda t, b: (t + 1, advance(t, b)), (start, first))
+        _, last = tf.while_loop(unfinished, step, (start, first))
         return last.best
 
     def store(batch: Batch, result: Result) -> Result:
         parts = zip(result, batch.best, strict=True)
         return Result(*(tf.tensor_scatter_nd_update(r, batch.rows[:, None], b) for r, b in parts))
 
-    def body(t: tf.Tensor, batch: Batch, result: Result) -> tuple[tf.Tensor, Batch, Result]:
-        batch = advance(t, batch)
+    def few_are_done(t: tf.Tensor, batch: Batch) -> tf.Tensor:
         # Dropping sentences copies the whole state, so wait until an eighth of them have ended.
         # A beam search copies most of it at each step anyway, and so waits less.
-        return t + 1, *tf.cond(
-            8 * beam_size * tf.reduce_sum(tf.cast(batch.done, tf.int32)) >= tf.size(batch.done),
-            lambda: (_without_done(batch, beam_size), store(batch, result)),
-            lambda: (batch, result),
-        )
+        return 8 * beam_size * tf.reduce_sum(tf.cast(batch.done, tf.int32)) < tf.size(batch.done)
+
+    def until_a_drop(t: tf.Tensor, batch: Batch, result: Result) -> tuple[tf.Tensor, Batch, Result]:
+        # A loop of its own, as a `tf.cond` in each step would pass every tensor through a switch.
+        t, batch = tf.while_loop(few_are_done, step, (t, batch), shape_invariants=shapes[:2])
+        return t, _without_done(batch, beam_size), store(batch, result)
 
     variables = (start, first, first.best)
     shapes = tf.nest.map_structure(_any_batch_size, variables)
-    # The last step always drops, and so stores, the sentences that remain.
-    return tf.while_loop(unfinished, body, variables, shape_invariants=shapes)[2]
+    return tf.while_loop(unfinished, until_a_drop, variables, shape_invariants=shapes)[2]
 
 
 def _any_batch_size(tensor: tf.Tensor) -> tf.TensorShape:

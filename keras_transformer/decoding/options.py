@@ -129,7 +129,9 @@ def _token_ids(shortlist: Any) -> frozenset[int]:
         ) from None
     if not ids:
         raise InputError("shortlist is empty. Leave it out to consider every token.")
-    return shortlist if isinstance(shortlist, Lexicon) else ids
+    # The same object where possible: finding an equal one in a cache compares every id.
+    is_plain = type(shortlist) is frozenset and all(type(token) is int for token in shortlist)
+    return shortlist if is_plain or isinstance(shortlist, Lexicon) else ids
 
 
 # Options are copied several times for a translation, and each check would take 0.3 ms.

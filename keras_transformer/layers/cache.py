@@ -48,6 +48,7 @@ class KeyValueCache:
         self.capacity = capacity
         self.visible = visible
         self.padding = padding
+        self.has_beams = True  # a search that has one row for each sentence says so, to save work
         self.self_attention = SelfAttentionCache(self, past)
         self.cross_attention = CrossAttentionCache(self, source)
 
@@ -132,6 +133,8 @@ def cacheable(call: AttentionCall) -> AttentionCall:
             if layer.causal:
                 if get_keras_mask(k) is not None:  # it covers the new keys, and not the earlier
                     k = with_keras_mask(ops.copy(k), None)
+                return call(layer, q, k, v, mask, cache, training)
+            if not cache.owner.has_beams:
                 return call(layer, q, k, v, mask, cache, training)
             # A sentence's beams share its keys: they become that sentence's rows of queries.
             q = ops.reshape(q, (ops.shape(k)[0], -1, width))
