@@ -130,11 +130,9 @@ def cacheable(call: AttentionCall) -> AttentionCall:
             return call(layer, q, k, v, mask, cache, training)
         rows, length, width = ops.shape(q)
         with positions.new_tokens(cache.owner.position, length):
-            if layer.causal:
-                if get_keras_mask(k) is not None:  # it covers the new keys, and not the earlier
-                    k = with_keras_mask(ops.copy(k), None)
-                return call(layer, q, k, v, mask, cache, training)
-            if not cache.owner.has_beams:
+            if layer.causal and get_keras_mask(k) is not None:
+                k = with_keras_mask(ops.copy(k), None)  # it covers the new keys, not the earlier
+            if layer.causal or not cache.owner.has_beams:
                 return call(layer, q, k, v, mask, cache, training)
             # A sentence's beams share its keys: they become that sentence's rows of queries.
             q = ops.reshape(q, (ops.shape(k)[0], -1, width))
