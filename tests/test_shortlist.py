@@ -80,6 +80,20 @@ def test_greedy_search_takes_the_best_token_of_any_shortlist(shortlist):
     assert float(score) == pytest.approx(log_p.max(-1).mean(), abs=1e-5)
 
 
+@pytest.mark.parametrize("options", [{"beam_size": 1}, {"sample": True, "seed": 1}])
+def test_a_search_without_scores_never_takes_a_spare_place(translator, options):
+    """They hold the rows of padding and the start token, which here outweigh all the others."""
+    tokenizer = translator.tokenizer
+    model = small_model(vocab=tokenizer.vocab_size, tie_embeddings="none", output_bias=False)
+    matrix = model.output_projection.matrix.numpy()
+    matrix[0], matrix[BOS] = 100 * matrix[9], -100 * matrix[9]
+    model.output_projection.matrix.assign(matrix)
+    loud = kt.Translator(model, tokenizer, shortlist=frozenset(range(260, 290)))
+    options = options | {"min_length": 5, "max_length": 5}
+    expected = [best.text for [best] in loud.translate_n_best(PHRASES[:4], 1, **options)]
+    assert all(expected) and loud.translate(PHRASES[:4], **options) == expected
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -24,6 +25,11 @@ class Shortlist:
         eos_id: The end token, or -1.
         pad_id: The padding.
         more: Further tokens, which the graph chooses for each batch: some whole blocks of them.
+        with_scores: Whether the search normalises the logits, so that those of `spare` must be
+            -inf. If it only suppresses them, the product is a tenth faster for having no bias.
+
+    Attributes:
+        spare: The places that are never chosen: the start, padding, and the last block's rest.
     """
 
     def __init__(
@@ -34,6 +40,7 @@ class Shortlist:
         eos_id: int,
         pad_id: int,
         more: tf.Tensor | None = None,
+        with_scores: bool = True,
     ) -> None:
         if ids and not 0 <= min(ids) <= max(ids) < vocab_size:
             raise InputError(
@@ -41,13 +48,13 @@ class Shortlist:
                 f"Received: ids from {min(ids)} to {max(ids)}"
             )
         allowed = sorted({*ids, eos_id} - {-1})
-        # Then places that are never chosen: for the start, for padding, and to fill the last block.
         spare = [bos_id] + [pad_id] * (1 + -(len(allowed) + 2) % BLOCK)
         self.tokens = np.array(allowed + spare, "int32")
         self._ids = tf.concat([self.tokens, *([] if more is None else [more])], 0)
         self._rows = tf.maximum(self._ids, 0)  # padding may be -1
+        self.spare, self._with_scores = range(len(allowed), len(self.tokens)), with_scores
         self._bias = np.zeros(self._ids.shape, "float32")
-        self._bias[len(allowed) : len(self.tokens)] = -math.inf
+        self._bias[self.spare] = -math.inf
 
     def place(self, token: int) -> int:
         """Where `token` stands in the list, or -1."""
@@ -57,8 +64,10 @@ class Shortlist:
         """The ids of the tokens at `places`."""
         return tf.gather(self._ids, places)
 
-    def narrow(self, matrix: tf.Tensor, bias: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor]:
+    def narrow(self, matrix: tf.Tensor, bias: tf.Tensor | None) -> tuple[tf.Tensor, Any]:
         """The part of an output projection that gives the list's logits."""
+        if bias is None and not self._with_scores:
+            return tf.gather(matrix, self._rows), None
         own = 0.0 if bias is None else tf.gather(bias, self._rows)
         return tf.gather(matrix, self._rows), tf.constant(self._bias) + own
 

@@ -84,11 +84,11 @@ class Search:
         special = [-1 if self.bos_id is None else self.bos_id, self.eos_id, embedding.filler_id]
         listener = inputs.get("listener")
 
-        def problem_of(step: Step, place: Callable[[int], int]) -> Problem:
+        def problem_of(step: Step, place: Callable[[int], int], spare: range = range(0)) -> Problem:
             """`place` says where each id stands among the step's logits."""
             first, end, pad = map(place, special)
             reserved = tuple(map(place, self.reserved_ids))
-            never = tuple({pad, first, *reserved, *map(place, self.suppressed_ids)} - {end})
+            never = tuple({pad, first, *reserved, *spare, *map(place, self.suppressed_ids)} - {end})
             return Problem(
                 *(step, options, first, end, pad, never, self.fixed_shapes, self.with_scores),
                 *(reserved, WAITS, start.first_step, numbers),
@@ -107,10 +107,11 @@ class Search:
             more = likeliest_tokens(listed, inputs["source"], static)
         always = {*self.reserved_ids, *(listed if more is None else ())}
         first, end, pad = special
-        shortlist = Shortlist(always, embedding.vocab_size, first, end, pad, more)
+        with_scores = self.with_scores or options.beam_size > 1
+        shortlist = Shortlist(always, embedding.vocab_size, first, end, pad, more, with_scores)
         narrowed = self.mode == "cached" and projects_plainly(model, "decode", "project")
         step, state = self._step(model, inputs, start, shortlist if narrowed else None)
-        problem = problem_of(shortlist.on_places(step, narrowed), shortlist.place)
+        problem = problem_of(shortlist.on_places(step, narrowed), shortlist.place, shortlist.spare)
         places = tf.where(ids == self.bos_id, problem.start_id, problem.pad_id)
         places, scores = search(problem, places, terms, state)
         return Result(shortlist.ids_at(places), scores)

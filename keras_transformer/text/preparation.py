@@ -169,7 +169,7 @@ class Preparation:
         """The result for a text, given what the model made of it."""
         if record is not None:
             return self.restore(PYTHON, clean(translation), record)
-        return clean(translation.translate(_NO_TOKENS) if self.enabled else translation)
+        return clean(re.sub(f"[{TOKENS}]", "", translation) if self.enabled else translation)
 
     @functools.cached_property
     def spelling(self) -> spelling.Spelling:
@@ -265,9 +265,6 @@ class Preparation:
             + ops.where(prepared.text == "", prepared.untranslated, restored)
             + prepared.end
         )
-
-
-_NO_TOKENS = dict.fromkeys(map(ord, TOKENS))
 
 
 def _checked_pattern(pattern: Any) -> str:
