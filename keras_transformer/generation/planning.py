@@ -37,6 +37,7 @@ def plan_search(
             f"min_length={options.min_length} is over the limit of {embedding.max_seq_len} tokens."
         )
     fixed_shapes = settings.pop("fixed_shapes", options.jit_compile)
+    with_scores = settings.pop("with_scores", True) or options.beam_size > 1  # a beam ranks by them
     mode, pads_left = _mode(model, options.use_cache, fixed_shapes)
     return Search(
         dataclasses.replace(options, seed=None),  # an input of the graph, and no part of it
@@ -44,6 +45,7 @@ def plan_search(
         -1 if eos_id is None else int(eos_id),  # an id that never comes
         mode,
         tuple(map(int, suppress_ids)),
+        with_scores=with_scores,
         fixed_shapes=fixed_shapes and mode == "cached",
         pads_left=pads_left,
         **settings,

@@ -107,8 +107,7 @@ class Search:
             more = likeliest_tokens(listed, inputs["source"], static)
         always = {*self.reserved_ids, *(listed if more is None else ())}
         first, end, pad = special
-        with_scores = self.with_scores or options.beam_size > 1
-        shortlist = Shortlist(always, embedding.vocab_size, first, end, pad, more, with_scores)
+        shortlist = Shortlist(always, embedding.vocab_size, first, end, pad, more, self.with_scores)
         narrowed = self.mode == "cached" and projects_plainly(model, "decode", "project")
         step, state = self._step(model, inputs, start, shortlist if narrowed else None)
         problem = problem_of(shortlist.on_places(step, narrowed), shortlist.place, shortlist.spare)

@@ -67,9 +67,7 @@ class KerasEngine(Engine):
         with_scores: bool,
     ) -> list[Found]:
         model, pad_id = self.model, self.tokenizer.pad_id
-        plan = plan_translation(
-            model, self.tokenizer, options, with_scores=with_scores or options.beam_size > 1
-        )
+        plan = plan_translation(model, self.tokenizer, options, with_scores=with_scores)
         results: list[Found] = [[([], 0.0)] for _ in rows]
         places = np.asarray(rows, np.int64).astype(np.int32)
 
