@@ -149,13 +149,13 @@ def test_the_estimate_of_memory_counts_each_table(tie):
     model = kt.Transformer(4, 128, 4, 384, 9000, 9000, num_decoder_layers=2, tie_embeddings=tie)
     model.build()
     weights, _ = memory.bytes_needed(recipe, 9000, [(1, 1)])
-    assert weights == pytest.approx(5 * 4 * model.count_params(), 0.02)
+    assert weights == pytest.approx(6 * 4 * model.count_params(), 0.02)
 
 
 def test_the_estimate_of_memory(model, monkeypatch, capfd):
     recipe = dataclasses.replace(kt.PRESETS["tiny"], **SMALL)
     weights, _ = memory.bytes_needed(recipe, model.output_projection.vocab_size, [(1, 1)])
-    assert weights == pytest.approx(5 * 4 * model.count_params(), 0.1)
+    assert weights == pytest.approx(6 * 4 * model.count_params(), 0.1)
     whole = dataclasses.replace(kt.PRESETS["base"], accumulation_steps=1)
     monkeypatch.setattr(memory, "_memory", lambda: (8e9, 3e9))
     with pytest.raises(TrainingError, match="--accumulation-steps.*--batch-tokens"):

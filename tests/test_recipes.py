@@ -119,6 +119,7 @@ def test_the_papers_presets_stay_the_papers(name):
     assert not (recipe.rotary or recipe.made_pairs or recipe.aligned_start)
     assert not (recipe.swaps or recipe.embedding_decay or recipe.sampled_pieces)
     assert not (recipe.mixed_lengths or recipe.quick_muon or recipe.focus or recipe.rare_words)
+    assert not recipe.running_mean
     assert name not in tailoring.PRESETS
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import keras
 
 from keras_transformer.errors import Interrupted, TrainingError
-from keras_transformer.training import adapters
+from keras_transformer.training import adapters, running_mean
 from keras_transformer.training.budget import Budget, RunState
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
@@ -86,6 +86,7 @@ class Steering(keras.callbacks.Callback):
         row = {name: float(value) for name, value in logs.items()} | {"learning_rate": self._rate}
         state.step += 1
         self._watch_loss(row["loss"])
+        self._update_running_mean()
         tokens = self.batch_tokens.popleft()
         if self._clock_zero is None:  # the first step traces the graph, which is start-up
             self._clock_zero, tokens = time.monotonic() - state.seconds, 0
@@ -119,6 +120,12 @@ class Steering(keras.callbacks.Callback):
             self.model.stop_training = True
         elif stop_signal:
             raise Interrupted(int(stop_signal), state.step)
+
+    def _update_running_mean(self) -> None:
+        step, kept = self.state.step, self.checkpoints
+        if self.budget.recipe.running_mean and step % running_mean.EVERY == 0:
+            weights = self.model.get_weights()
+            kept.running_mean = running_mean.updated(kept.running_mean, weights, step)
 
     def _watch_loss(self, loss: float) -> None:
         """Note how far the weights were sound. Ruined ones may give a finite loss for long."""
@@ -164,16 +171,21 @@ class Steering(keras.callbacks.Callback):
                 raise self._diverged(str(error)) from None
 
     def finish(self) -> None:
-        """Try the mean of the last checkpoints, and mark the run as complete."""
+        """Try the means of the weights, and mark the run as complete."""
         if self.state.validated_step < self.state.step:  # resumed with a length already reached
             self.validate()
         if self.validator is not None:
             if self.out_of_patience:
                 say(f"Stopped early: no gain in {self.options.patience} validations.")
-            if self.checkpoints.keep > 1:
-                mean, count = self.checkpoints.average(self.model)
-                if count > 1:  # on a copy of the state: the mean is no step of the run
-                    title = f"Mean of {count} checkpoints"
-                    self._score(self.validator, mean, copy.copy(self.state), title)
+            for title, mean in self._means():  # on a copy of the state: it is no step of the run
+                self._score(self.validator, mean, copy.copy(self.state), title)
         self.state.finished = True
         self.save()
+
+    def _means(self) -> Iterator[tuple[str, Any]]:
+        if self.checkpoints.keep > 1:
+            mean, count = self.checkpoints.average(self.model)
+            if count > 1:
+                yield f"Mean of {count} checkpoints", mean
+        if self.checkpoints.running_mean and self.state.step >= running_mean.LEAST_STEPS:
+            yield "Running mean", self.checkpoints.running_mean

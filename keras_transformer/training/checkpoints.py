@@ -5,6 +5,7 @@ Beside `state` (JSON, with the format version), format 2 has each variable under
     optimizer/mean/PATH          Adam's running means for that weight, or Muon's momentum
     optimizer/square/PATH
     optimizer/NAME               its scalars, and `loss_scale/NAME` for those of mixed_float16
+    running_mean/model/PATH      the weights' mean so far, if the run keeps one
 
 Format 1 has them by position: `weights/N` in the order of `model.weights`, and `training/N` for the
 seeds and then the optimiser's variables. The tests' stored runs hold the layers to that order.
@@ -36,10 +37,12 @@ class Checkpoints:
     """The latest `keep` checkpoints in `folder`, for their mean.
 
     To fall back on, at least two stay, and so does the latest whose weights were seen to be sound.
+    Each also holds `running_mean`, which is in the order of the model's weights, or is empty.
     """
 
     def __init__(self, folder: Path, keep: int) -> None:
         self.folder, self.keep = folder, keep
+        self.running_mean: list[np.ndarray] = []
         self._damaged: list[Path] = []
 
     def paths(self) -> list[Path]:
@@ -49,6 +52,8 @@ class Checkpoints:
     def save(self, model: Transformer, state: RunState) -> None:
         """Add a checkpoint, and only then delete the oldest. Weights must be finite."""
         arrays: dict[str, Any] = {name: v.numpy() for name, v in _variables(model).items()}
+        if self.running_mean:
+            arrays |= dict(zip(_mean_keys(model), self.running_mean, strict=True))
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FloatingPointError("a weight is NaN or infinite")
         header = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(state)})
@@ -70,6 +75,8 @@ class Checkpoints:
                 continue
             try:
                 state, variables = _contents(arrays, model)
+                if (mean_keys := _mean_keys(model))[0] in arrays:
+                    self.running_mean = [arrays.pop(key) for key in mean_keys]
                 if set(arrays) != {"state", *variables}:
                     raise ValueError("it holds another model")
                 for name, variable in variables.items():
@@ -156,6 +163,11 @@ def _variables(model: Transformer) -> dict[str, Any]:
         named = set(map(id, variables.values()))
         variables |= {f"{prefix}/{v.name}": v for v in owner.variables if id(v) not in named}
     return variables
+
+
+def _mean_keys(model: Transformer) -> list[str]:
+    keys = {id(variable): key for key, variable in _variables(model).items()}
+    return [f"running_mean/{keys[id(weight)]}" for weight in model.weights]
 
 
 def _variables_by_position(model: Transformer) -> dict[str, Any]:

@@ -37,7 +37,8 @@ def bytes_needed(
         * (kept + 2 * attentions * recipe.num_heads * length)
         for rows, length in batches
     )
-    copies = 3 if recipe.lora_rank else 5  # with a gradient, two running means and a best model
+    copies = 3 if recipe.lora_rank else 5  # with a gradient, Adam's two means and a best model
+    copies += recipe.running_mean
     return 4 * copies * weights, 4 * floats * (2 if recipe.consistency else 1)
 
 

@@ -133,6 +133,7 @@ class Recipe(_Checked):
     lora_rank: int | None = _option(
         None, "With --init: train only LoRA adapters of this rank.", least=1, below=1025
     )
+    running_mean: bool = _option(True, "Also try a mean of the weights, of the late steps most.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,6 +165,7 @@ SWITCHED_OFF: dict[str, Any] = {
     "quick_muon": False,
     "focus": 0.0,
     "rare_words": 0.0,
+    "running_mean": False,
 }
 
 _PAPER = Recipe(
@@ -201,6 +203,7 @@ PRESETS: dict[str, Recipe] = {
         minutes=100,
         focus=0.0,
         rare_words=0.0,
+        running_mean=False,
     ),
     "classic": dataclasses.replace(
         _PAPER,
