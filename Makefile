@@ -48,10 +48,11 @@ test-peers: .venv/installed-peers
 		hypothesis pytest-xdist
 	touch $@
 
-OLDEST_TESTS := layers every_layer saving fit versions decoding saved_model formats onednn
+OLDEST_TESTS := layers/test_layers layers/test_every_layer layers/test_versions serialization/test_saving \
+	serialization/test_formats fitting/test_fit decoding/test_decoding generation/test_onednn interop/test_saved_model
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -n 2 --dist worksteal -m "not peers and not slow" \
-		$(OLDEST_TESTS:%=tests/test_%.py)
+		$(OLDEST_TESTS:%=tests/%.py)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ import sacrebleu
 import turns
 
 import keras_transformer as kt
-from keras_transformer.text.alignment import Aligner
+from keras_transformer.data.alignment import Aligner
 
 SPAN = "{term}"
 

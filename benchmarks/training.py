@@ -11,8 +11,8 @@ import numpy as np
 import turns
 
 import keras_transformer as kt
-from keras_transformer.text.batching import Buckets
-from keras_transformer.text.encoded_corpus import EncodedCorpus
+from keras_transformer.data.batching import Buckets
+from keras_transformer.data.encoded_corpus import EncodedCorpus
 
 WORKER = Path(__file__).with_name("training_worker.py")
 STEPS = {"classic": 12, "base": 2}

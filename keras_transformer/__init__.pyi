@@ -4,6 +4,7 @@ from . import layers as layers
 from .corpora.demo import demo_pairs as demo_pairs
 from .corpora.pairs import read_pairs as read_pairs
 from .corpora.pairs import read_parallel as read_parallel
+from .data.batching import make_dataset as make_dataset
 from .decoding.options import DecodingOptions as DecodingOptions
 from .documents.translation import translate_file as translate_file
 from .errors import InputError as InputError
@@ -46,9 +47,8 @@ from .layers.relative_attention import RelativeAttention as RelativeAttention
 from .layers.rms_norm import RMSNorm as RMSNorm
 from .model import Transformer as Transformer
 from .runtime import configure_cpu as configure_cpu
-from .text.batching import make_dataset as make_dataset
-from .text.preparation import Preparation as Preparation
-from .text.tokenizer import Tokenizer as Tokenizer
+from .text.preparation.rules import Preparation as Preparation
+from .text.tokenizers.tokenizer import Tokenizer as Tokenizer
 from .training.presets import PRESETS as PRESETS
 from .training.run import train as train
 from .translator.attention_maps import AttentionMaps as AttentionMaps

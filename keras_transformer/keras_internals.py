@@ -1,6 +1,6 @@
 """Every use of a private part of Keras or TensorFlow, and what older versions of Keras lack.
 
-A new version of either can break this file alone. tests/test_versions.py checks that Keras still
+A new version of either can break this file alone. test_versions.py checks that Keras still
 calls each hook that is overridden here, and ruff refuses private attributes anywhere else.
 """
 

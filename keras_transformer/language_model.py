@@ -3,15 +3,15 @@
 from typing import Any
 
 from keras_transformer.fitting import SequenceModel
-from keras_transformer.layers.arguments import positive_int, take_options
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.decoder_layer import DecoderLayer
 from keras_transformer.layers.embedding import PositionalEmbedding
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.arguments import positive_int, take_options
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

@@ -5,9 +5,7 @@ from typing import Any
 from keras_transformer.fitting import SequenceModel
 from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.layers.any_encoder import build_encoder, example_source
-from keras_transformer.layers.arguments import positive_int, take_options
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.decoder_layer import DecoderLayer
 from keras_transformer.layers.embedding import PositionalEmbedding
@@ -16,6 +14,8 @@ from keras_transformer.layers.encoder_layer import EncoderLayer
 from keras_transformer.layers.output_projection import OutputProjection
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Config, Shape, Tensor
+from keras_transformer.serialization.arguments import positive_int, take_options
+from keras_transformer.serialization.class_names import serializable
 
 TIE_EMBEDDINGS = ("none", "target", "inputs", "all")
 

@@ -22,7 +22,7 @@ from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.documents.formats import SUFFIXES
 from keras_transformer.errors import InputError, TooLongError, name_lines
-from keras_transformer.text.preparation import Preparation
+from keras_transformer.text.preparation.rules import Preparation
 
 if TYPE_CHECKING:
     from keras_transformer.translator import Translator

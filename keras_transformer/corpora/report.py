@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from keras_transformer.corpora.inspection import IN_VALIDATION, Inspection
 from keras_transformer.corpora.pairs import Pairs
-from keras_transformer.text.encoded_corpus import Tally
+from keras_transformer.data.encoded_corpus import Tally
 
 _SHIFTS_TO_NAME = 5
 

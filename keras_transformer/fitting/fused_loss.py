@@ -14,9 +14,9 @@ from keras_transformer import keras_internals
 from keras_transformer.fitting.consistency import other_pass
 from keras_transformer.fitting.token_scores import TokenScores, token_mean
 from keras_transformer.fitting.vocabulary_sample import Drawn
-from keras_transformer.layers.overrides import projects_plainly
 from keras_transformer.layers.types import Tensor
 from keras_transformer.protocols import CompiledModel
+from keras_transformer.serialization.overrides import projects_plainly
 
 
 def is_stock(model: CompiledModel) -> bool:

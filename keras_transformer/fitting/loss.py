@@ -7,8 +7,8 @@ from keras import ops
 
 from keras_transformer.fitting.token_scores import TokenScores
 from keras_transformer.keras_internals import with_keras_mask
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.types import Config, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

@@ -7,8 +7,8 @@ from keras import ops
 
 from keras_transformer.fitting.token_scores import TokenScores, score_tokens
 from keras_transformer.keras_internals import get_keras_mask, set_direction
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.types import Config, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 class TokenMean(keras.metrics.Mean):

@@ -8,14 +8,14 @@ from keras import ops
 
 from keras_transformer import keras_internals
 from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
-from keras_transformer.layers.arguments import positive_int
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.decoder import Decoder
 from keras_transformer.layers.output_projection import OutputProjection
-from keras_transformer.layers.overrides import is_ours
-from keras_transformer.layers.quantized import quick_collections
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Config, Tensor
+from keras_transformer.serialization.arguments import positive_int
+from keras_transformer.serialization.overrides import is_ours
+from keras_transformer.serialization.quantized import quick_collections
 
 
 class SequenceModel(BaseLayer, keras_internals.Model):

@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from keras_transformer import keras_internals
 from keras_transformer.fitting.orthogonal import orthogonalize, orthogonalize_quickly
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.types import Config, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

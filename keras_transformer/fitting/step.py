@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer import keras_internals
+from keras_transformer.data.batching import Halves
 from keras_transformer.fitting import fused_loss, replicas
 from keras_transformer.fitting.consistency import disagreement, twice
 from keras_transformer.fitting.vocabulary_sample import Drawn
@@ -19,7 +20,6 @@ from keras_transformer.layers.recording import record_attention
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Config, Shape, Tensor
 from keras_transformer.protocols import CompiledModel
-from keras_transformer.text.batching import Halves
 
 Batch = tuple[Any, Tensor, Tensor | None]  # inputs, labels, sample weights
 Step = Callable[[Any], Config]  # from data to logs

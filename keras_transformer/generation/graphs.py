@@ -16,9 +16,9 @@ from keras_transformer.decoding.problem import Result
 from keras_transformer.generation.search import Mode, Search
 from keras_transformer.generation.steps import has_encoder, has_own_encoder
 from keras_transformer.layers.any_encoder import any_size
-from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.protocols import DecoderModel
 from keras_transformer.runtime import reuse_freed_memory
+from keras_transformer.serialization.overrides import custom_classes
 
 MAX_GRAPHS = 16  # for one model. Each takes tens of megabytes
 

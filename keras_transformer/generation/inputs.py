@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
 from keras_transformer.generation.steps import has_encoder, has_own_encoder
 from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.protocols import DecoderModel
-from keras_transformer.text.batching import Sequences
 
 
 def search_inputs(

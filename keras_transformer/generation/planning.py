@@ -14,7 +14,7 @@ from keras_transformer.generation.graphs import graphs_of
 from keras_transformer.generation.search import Mode, Search
 from keras_transformer.generation.steps import has_encoder
 from keras_transformer.protocols import DecoderModel
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 BATCH_TOKENS = 4096  # source tokens in a batch of translations, times the beam
 

@@ -17,8 +17,8 @@ from keras_transformer.decoding.shortlist import Shortlist, likeliest_tokens
 from keras_transformer.errors import InputError
 from keras_transformer.generation import listeners, starts, steps
 from keras_transformer.generation.starts import Start
-from keras_transformer.layers.overrides import projects_plainly
 from keras_transformer.protocols import DecoderModel
+from keras_transformer.serialization.overrides import projects_plainly
 from keras_transformer.text.reserved import WAITS
 
 # How a step computes its logits: from the newest token, from all tokens, or from the source too.

@@ -11,8 +11,8 @@ from keras_transformer.interop.export_folder import Parts, export_folder
 from keras_transformer.interop.sentencepiece_files import write_sentencepiece_models
 from keras_transformer.layers import GatedFeedForward, RelativeAttention, RMSNorm, gelu_tanh
 from keras_transformer.layers.encoder import Encoder
-from keras_transformer.layers.overrides import custom_classes
-from keras_transformer.layers.quantized import float_kernel, quantized_parts
+from keras_transformer.serialization.overrides import custom_classes
+from keras_transformer.serialization.quantized import float_kernel, quantized_parts
 
 _ACTIVATIONS = {
     keras.activations.relu: "RELU",

@@ -8,9 +8,9 @@ from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
 from keras_transformer.generation.planning import plan_translation
 from keras_transformer.interop.export_folder import Parts, export_folder, write_tokenizer
-from keras_transformer.layers.copying import copy_model
-from keras_transformer.layers.overrides import custom_classes
-from keras_transformer.layers.quantized import quantized_parts
+from keras_transformer.serialization.copying import copy_model
+from keras_transformer.serialization.overrides import custom_classes
+from keras_transformer.serialization.quantized import quantized_parts
 
 
 def write(

@@ -5,7 +5,7 @@ from typing import Any
 from keras_transformer.interop.checkpoint import Checkpoint
 from keras_transformer.interop.marian_weights import load_weights
 from keras_transformer.model import Transformer
-from keras_transformer.text.marian_tokenizer import MarianTokenizer
+from keras_transformer.text.tokenizers.marian import MarianTokenizer
 
 _MOST_PIECES_WITHOUT_IDS = 100  # or a tenth. A sound model lacks a few rare ones
 _ACTIVATIONS = {"swish": "silu", "silu": "silu", "relu": "relu", "gelu": "gelu"}

@@ -8,7 +8,7 @@ from keras_transformer.files import PathLike
 from keras_transformer.interop import marian, t5
 from keras_transformer.interop.checkpoint import Checkpoint
 from keras_transformer.interop.export_folder import Parts
-from keras_transformer.text.preparation import Preparation
+from keras_transformer.text.preparation.rules import Preparation
 
 _CONVERTERS: dict[str, Any] = {"marian": marian.convert, "t5": t5.convert}
 

@@ -95,7 +95,7 @@ class TextToText(_Served):
     def __init__(self, parts: Parts, options: DecodingOptions) -> None:
         super().__init__(parts, options)
         self.tokenizer = parts.tokenizer.in_graph()
-        from keras_transformer.text.graph_preparation import (
+        from keras_transformer.text.preparation.graph import (
             GraphPreparation,  # needs tensorflow-text
         )
 

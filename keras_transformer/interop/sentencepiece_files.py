@@ -4,7 +4,7 @@ from pathlib import Path
 
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 # The fields of SentencePiece's model that are changed here; protobuf carries the others along.
 # That package's own `sentencepiece_model_pb2` needs a newer protobuf than TensorFlow 2.19 allows.

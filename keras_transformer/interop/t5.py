@@ -19,7 +19,7 @@ from keras_transformer.layers import (
     gelu_tanh,
 )
 from keras_transformer.model import Transformer
-from keras_transformer.text.t5_tokenizer import T5Tokenizer
+from keras_transformer.text.tokenizers.t5 import T5Tokenizer
 
 _ACTIVATIONS = {"relu": "relu", "gelu": "gelu", "gelu_new": gelu_tanh, "silu": "silu"}
 _SIZES = ("vocab_size", "d_model", "d_kv", "d_ff", "num_layers", "num_heads")

@@ -12,10 +12,8 @@ from keras import ops
 
 from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.layers import positions
-from keras_transformer.layers.arguments import head_sizes, positive_int
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.cache import AttentionCache, cacheable
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.masks import hide_later_keys, hide_padding, masked_softmax
@@ -23,6 +21,8 @@ from keras_transformer.layers.recording import recorded
 from keras_transformer.layers.rotary import rotate
 from keras_transformer.layers.rows import reshape
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.arguments import head_sizes, positive_int
+from keras_transformer.serialization.class_names import serializable
 
 
 def scaled_dot_product_attention(

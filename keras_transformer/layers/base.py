@@ -5,10 +5,10 @@ from typing import Any
 import keras
 
 from keras_transformer.keras_internals import MaskCarrier
-from keras_transformer.layers.overrides import custom_classes
-from keras_transformer.layers.quantized import pass_over_if_unused
-from keras_transformer.layers.saving import SavesArguments
 from keras_transformer.layers.types import Shape
+from keras_transformer.serialization.overrides import custom_classes
+from keras_transformer.serialization.quantized import pass_over_if_unused
+from keras_transformer.serialization.saving import SavesArguments
 
 
 class BaseLayer(SavesArguments, MaskCarrier):

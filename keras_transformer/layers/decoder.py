@@ -7,10 +7,10 @@ from keras import ops
 from keras_transformer.keras_internals import with_keras_mask
 from keras_transformer.layers.base import build_sublayer
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.class_names import resolve_class, serializable
 from keras_transformer.layers.decoder_layer import DecoderLayer, add_padding
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import resolve_class, serializable
 
 
 @serializable

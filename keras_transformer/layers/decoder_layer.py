@@ -5,10 +5,10 @@ from typing import Any
 from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.layers.base import build_sublayer
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.masks import hide_padding
 from keras_transformer.layers.residual import ResidualLayer
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import keras
 
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.types import Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

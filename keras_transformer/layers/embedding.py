@@ -7,11 +7,11 @@ import numpy as np
 from keras import ops
 
 from keras_transformer.keras_internals import get_keras_mask
-from keras_transformer.layers.arguments import positive_int
 from keras_transformer.layers.base import BaseLayer
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.arguments import positive_int
+from keras_transformer.serialization.class_names import serializable
 
 SINUSOID_LAYOUTS = ("interleaved", "concatenated", "none")
 

@@ -4,11 +4,11 @@ from typing import Any
 
 from keras_transformer.keras_internals import with_keras_mask
 from keras_transformer.layers.base import build_sublayer
-from keras_transformer.layers.class_names import resolve_class, serializable
 from keras_transformer.layers.encoder_layer import EncoderLayer
 from keras_transformer.layers.masks import hide_padding, narrowed
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import resolve_class, serializable
 
 
 @serializable

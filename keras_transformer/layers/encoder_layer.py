@@ -1,10 +1,10 @@
 """One layer of the encoder (the left half of the paper's figure 1)."""
 
 from keras_transformer.keras_internals import get_keras_mask
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.masks import hide_padding, narrowed
 from keras_transformer.layers.residual import ResidualLayer
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
-from keras_transformer.layers.arguments import positive_int
 from keras_transformer.layers.base import BaseLayer
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.arguments import positive_int
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

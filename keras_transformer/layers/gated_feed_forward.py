@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

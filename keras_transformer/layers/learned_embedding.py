@@ -3,9 +3,9 @@
 import keras
 from keras import ops
 
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.embedding import PositionalEmbedding
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

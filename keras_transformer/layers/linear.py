@@ -5,10 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer.layers.class_names import serializable
-from keras_transformer.layers.quantized import pass_over_if_unused
 from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Tensor
+from keras_transformer.serialization.class_names import serializable
+from keras_transformer.serialization.quantized import pass_over_if_unused
 
 
 def times_transposed(a: Tensor, b: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ import keras
 from keras import ops
 
 from keras_transformer.layers.base import BaseLayer
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 
 @serializable

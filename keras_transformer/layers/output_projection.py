@@ -8,10 +8,10 @@ from typing import Any
 from keras import ops
 
 from keras_transformer.layers.base import BaseLayer
-from keras_transformer.layers.class_names import serializable
 from keras_transformer.layers.linear import times_transposed
 from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.serialization.class_names import serializable
 
 Projection = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, W, b) -> logits
 

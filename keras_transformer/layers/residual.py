@@ -5,14 +5,14 @@ from typing import Any
 
 import keras
 
-from keras_transformer.layers.arguments import options_of, positive_int
 from keras_transformer.layers.attention import MultiHeadAttention
 from keras_transformer.layers.base import BaseLayer, build_sublayer
-from keras_transformer.layers.class_names import resolve_class
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.normalization import LayerNorm
 from keras_transformer.layers.types import Config, Shape, Tensor
+from keras_transformer.serialization.arguments import options_of, positive_int
+from keras_transformer.serialization.class_names import resolve_class
 
 
 class ResidualLayer(BaseLayer):

@@ -4,13 +4,13 @@ from typing import Any
 
 import keras
 
-from keras_transformer.layers.arguments import positive_int, take_options
 from keras_transformer.layers.base import BaseLayer
-from keras_transformer.layers.class_names import resolve_class
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.embedding import PositionalEmbedding
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Config, Shape, Tensor
+from keras_transformer.serialization.arguments import positive_int, take_options
+from keras_transformer.serialization.class_names import resolve_class
 
 
 class Stack(BaseLayer):

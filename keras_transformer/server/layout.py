@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 
 from keras_transformer.server import markup
-from keras_transformer.text.pieces import Pieces, cut
-from keras_transformer.text.preparation import Preparation
+from keras_transformer.text.preparation.pieces import Pieces, cut
+from keras_transformer.text.preparation.rules import Preparation
 
 LONGEST_SENTENCE = 1000  # characters. Other requests get their turn between the pieces of more
 

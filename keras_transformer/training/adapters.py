@@ -5,8 +5,8 @@ import numpy as np
 
 from keras_transformer.errors import InputError
 from keras_transformer.keras_internals import all_layers
-from keras_transformer.layers.paths import parts_by_path
 from keras_transformer.model import Transformer
+from keras_transformer.serialization.paths import parts_by_path
 
 
 def add_adapters(model: Transformer, rank: int) -> None:

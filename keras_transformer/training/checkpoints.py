@@ -24,8 +24,8 @@ import numpy as np
 from keras_transformer.errors import InputError, TrainingError
 from keras_transformer.files import replacing_file
 from keras_transformer.keras_internals import adam_slots
-from keras_transformer.layers.paths import parts_by_path
 from keras_transformer.model import Transformer
+from keras_transformer.serialization.paths import parts_by_path
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.reporting import say
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data.batching import Batch, Halves, as_dataset
 from keras_transformer.errors import InputError
 from keras_transformer.runtime import usable_cores
-from keras_transformer.text.batching import Batch, Halves, as_dataset
 
 _CORES_IN_A_GPU = 30  # a guess
 _MOST_PARTS = 4  # each has its own copy of the graph, to trace and to keep

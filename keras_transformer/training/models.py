@@ -7,18 +7,18 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data.aligned_embeddings import pull_together
+from keras_transformer.data.context_embeddings import group_by_context
+from keras_transformer.data.encoded_corpus import EncodedCorpus
 from keras_transformer.fitting.guidance import AttentionGuide
 from keras_transformer.fitting.loss import SmoothedCrossentropy
 from keras_transformer.fitting.metrics import Perplexity, TokenAccuracy
 from keras_transformer.fitting.optimizers import BatchedMuon, FusedAdam
 from keras_transformer.fitting.vocabulary_sample import VocabularySample
-from keras_transformer.layers.copying import copy_model
-from keras_transformer.layers.overrides import custom_classes
 from keras_transformer.model import Transformer
-from keras_transformer.text.aligned_embeddings import pull_together
-from keras_transformer.text.context_embeddings import group_by_context
-from keras_transformer.text.encoded_corpus import EncodedCorpus
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.serialization.copying import copy_model
+from keras_transformer.serialization.overrides import custom_classes
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.training.neighbours import attend_to_neighbours
 from keras_transformer.training.presets import DROPOUT, SHAPE, Recipe, RunOptions
 

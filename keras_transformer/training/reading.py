@@ -10,14 +10,15 @@ import numpy as np
 from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.corpora.report import corpus_report, findings
 from keras_transformer.corpora.survey import Survey
+from keras_transformer.data.batching import Buckets
+from keras_transformer.data.encoded_corpus import EncodedCorpus, Tally
+from keras_transformer.data.made_pairs import PairMaker
 from keras_transformer.errors import InputError
-from keras_transformer.text.batching import Buckets
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.encoded_corpus import EncodedCorpus, Tally
-from keras_transformer.text.made_pairs import PairMaker
-from keras_transformer.text.preparation import Preparation
-from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.training import fine_tuning, mixture, presets, real_input, tailoring
+from keras_transformer.text.preparation import from_corpus
+from keras_transformer.text.preparation.rules import Preparation
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
+from keras_transformer.training import fine_tuning, mixture, presets, tailoring
 from keras_transformer.training.mixture import Corpus
 from keras_transformer.training.presets import Recipe, RunOptions
 from keras_transformer.training.reporting import say
@@ -91,7 +92,7 @@ def read(request: Request, folder: RunFolder, cores: float, gpu: bool) -> Materi
 
     if request.start is not None:
         tokenizer, preparation = request.start.tokenizer, request.start.preparation
-        preparation = real_input.with_words_of(sample, preparation)
+        preparation = from_corpus.with_words_of(sample, preparation)
     elif is_format_1:
         tokenizer = Tokenizer.load(folder.training)
         preparation = Preparation.for_vocabulary(tokenizer.vocabulary)
@@ -100,10 +101,12 @@ def read(request: Request, folder: RunFolder, cores: float, gpu: bool) -> Materi
     else:
         texts = (text for pair in sample for text in pair)
         tokenizer = Tokenizer.train(texts, recipe.vocab_size, reserved_tokens=recipe.made_pairs > 0)
-        preparation = real_input.preparation_for(sample, bool(tokenizer.reserved_ids), found.usable)
+        preparation = from_corpus.preparation_for(
+            sample, bool(tokenizer.reserved_ids), found.usable
+        )
     rewrite = make = None
     if preparation.enabled and not is_format_1:
-        rewrite = real_input.rewriter(preparation, sample, found.usable)
+        rewrite = from_corpus.rewriter(preparation, sample, found.usable)
     if recipe.made_pairs and tokenizer.reserved_ids:
         make = PairMaker(sample, recipe.made_pairs, found.usable, seed)
     halves = recipe.mixed_lengths and not request.options.xla  # which compiles each pair of shapes

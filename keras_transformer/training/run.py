@@ -14,15 +14,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data.batching import Batch, Halves
+from keras_transformer.data.swaps import Swapper
 from keras_transformer.errors import InputError, TrainingError, import_extra
 from keras_transformer.files import PathLike
 from keras_transformer.fitting.focus import Focus
-from keras_transformer.layers.copying import copy_model
-from keras_transformer.layers.quantized import quantized_parts
 from keras_transformer.model import Transformer
-from keras_transformer.text.batching import Batch, Halves
+from keras_transformer.serialization.copying import copy_model
+from keras_transformer.serialization.quantized import quantized_parts
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.swaps import Swapper
 from keras_transformer.training import adapters, memory, mixture, models, presets, reading
 from keras_transformer.training.budget import Budget, RunState
 from keras_transformer.training.callbacks import Steering

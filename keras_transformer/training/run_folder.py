@@ -11,8 +11,8 @@ import filelock
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import UNFINISHED, replacing_file
-from keras_transformer.text.preparation import Preparation
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.preparation.rules import Preparation
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.training.presets import SWITCHED_OFF, flag
 
 FORMAT_VERSION = 2  # format 1 has no recipe, and prepares no text

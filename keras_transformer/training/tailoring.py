@@ -14,7 +14,7 @@ import numpy as np
 
 from keras_transformer.corpora.survey import Survey
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.tokenizer import size_for_alphabet
+from keras_transformer.text.tokenizers.tokenizer import size_for_alphabet
 from keras_transformer.text.words import split_words
 from keras_transformer.training.presets import Recipe
 

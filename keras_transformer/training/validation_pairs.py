@@ -6,7 +6,7 @@ from typing import NamedTuple
 from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.errors import InputError
 from keras_transformer.text.cleaning import Pair
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 MAX_VALIDATION_PAIRS = 3000
 

@@ -14,7 +14,7 @@ from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers.attention import MultiHeadAttention
 from keras_transformer.layers.recording import record_attention
 from keras_transformer.model import Transformer
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import heat_maps
 
 KINDS = ("encoder", "decoder", "cross")

@@ -7,7 +7,7 @@ import sacrebleu
 from sacrebleu.significance import PairedTest
 
 from keras_transformer.errors import InputError
-from keras_transformer.text.tokenizer import require_list
+from keras_transformer.text.tokenizers.tokenizer import require_list
 from keras_transformer.translator.evaluation import bleu_tokenizer, corpus_metrics
 
 MOST_SENTENCES = 20_000  # sacreBLEU holds all its resamples at once: 72 kB for each sentence

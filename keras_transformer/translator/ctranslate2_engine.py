@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError, import_extra
 from keras_transformer.runtime import usable_cores
-from keras_transformer.text.batching import Sequences
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator.engine import (
     MOST_THREADS,
     Engine,

@@ -5,8 +5,8 @@ import struct
 from pathlib import Path
 from typing import Any
 
-from keras_transformer.text.preparation import Preparation
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.preparation.rules import Preparation
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import stored
 from keras_transformer.translator.ctranslate2_engine import CTranslate2Engine
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
-from keras_transformer.text.batching import Sequences
 
 LEAST_BATCH_TOKENS = 512  # below this, a batch of its own costs more than another core gains
 MOST_THREADS = 8  # batches that run side by side

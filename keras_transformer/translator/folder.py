@@ -19,8 +19,8 @@ import keras
 
 from keras_transformer.files import PathLike, replacing_file
 from keras_transformer.interop.export_folder import Parts
-from keras_transformer.layers.copying import saveable
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.serialization.copying import saveable
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import stored
 from keras_transformer.translator.keras_engine import refuse_a_fork
 from keras_transformer.translator.stored import FORMAT_VERSION, MANIFEST

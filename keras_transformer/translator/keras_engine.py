@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
 from keras_transformer.fitting.token_scores import score_tokens
@@ -18,8 +19,7 @@ from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
 from keras_transformer.generation.steps import has_own_encoder
 from keras_transformer.model import Transformer
 from keras_transformer.runtime import usable_cores
-from keras_transformer.text.batching import Sequences
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator.engine import (
     MOST_THREADS,
     Engine,

@@ -5,11 +5,11 @@ from itertools import islice, zip_longest
 
 import numpy as np
 
+from keras_transformer.data.alignment import Aligner
 from keras_transformer.decoding.lexicon import Lexicon
 from keras_transformer.errors import InputError
-from keras_transformer.text.alignment import Aligner
 from keras_transformer.text.cleaning import clean
-from keras_transformer.text.tokenizer import Tokenizer, require_list
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer, require_list
 from keras_transformer.translator.texts import check_texts
 
 _LONGEST_SYLLABLE = 3  # characters, with the mark of a space

@@ -11,9 +11,9 @@ from typing import Any
 import sentencepiece
 
 from keras_transformer.errors import InputError
-from keras_transformer.text.preparation import FILE, Preparation
-from keras_transformer.text.tokenizer import Tokenizer
-from keras_transformer.text.tokenizer_files import load_tokenizer
+from keras_transformer.text.preparation.rules import FILE, Preparation
+from keras_transformer.text.tokenizers.files import load_tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 MANIFEST = "translator.json"
 EXPORT_MANIFEST = "export.json"

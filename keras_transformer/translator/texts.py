@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from keras_transformer.errors import InputError, TooLongError, name_lines
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
-from keras_transformer.text.pieces import Pieces, cut
-from keras_transformer.text.preparation import Preparation
-from keras_transformer.text.sentences import split_sentences
-from keras_transformer.text.tokenizer import require_list
+from keras_transformer.text.preparation.pieces import Pieces, cut
+from keras_transformer.text.preparation.rules import Preparation
+from keras_transformer.text.preparation.sentences import split_sentences
+from keras_transformer.text.tokenizers.tokenizer import require_list
 
 TOO_LONG = ("stop", "split", "copy")
 _PIECE_TOKENS = 64  # of a text that had to be cut. Few models learn much from longer sentences

@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from keras_transformer.corpora.glossary import read_glossary
+from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError, SeveralSentencesWarning, TooLongError
 from keras_transformer.files import PathLike, new_folder
-from keras_transformer.text.batching import Sequences
 from keras_transformer.text.cleaning import clean, normalize
-from keras_transformer.text.preparation import Preparation
+from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.strings import PYTHON
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import ctranslate2_folder, shortlists, stored
 from keras_transformer.translator.engine import Engine, TeacherForced
 from keras_transformer.translator.texts import (

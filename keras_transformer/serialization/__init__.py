@@ -1,0 +1,1 @@
+"""Saving, copying, freezing and quantising layers."""
