@@ -1,13 +1,26 @@
-"""Process-wide settings for speed on a CPU. Importing the library changes none of them."""
+"""The process: its Keras backend, and its settings for speed on a CPU. No import changes them."""
 
 import ctypes
 import functools
 import os
 import platform
 
+from keras_transformer.errors import InputError
+
 # glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, in bytes.
 _MALLOC_OPTIONS = {-1: 1 << 30, -2: 1 << 27, -3: 1 << 25}
 _threads: int | None = None
+
+
+def require_tensorflow(what: str) -> None:
+    """Refuse `what`, such as "`generate`", on any other Keras backend."""
+    import keras
+
+    if (backend := keras.backend.backend()) != "tensorflow":
+        raise InputError(
+            f"{what} needs Keras' TensorFlow backend, but the backend is {backend}. "
+            "Set KERAS_BACKEND=tensorflow; a saved model opens on any backend."
+        )
 
 
 def set_threads(count: int | None) -> None:
