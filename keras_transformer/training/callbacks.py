@@ -179,6 +179,7 @@ class Steering(keras.callbacks.Callback):
                 say(f"Stopped early: no gain in {self.options.patience} validations.")
             for title, mean in self._means():  # on a copy of the state: it is no step of the run
                 self._score(self.validator, mean, copy.copy(self.state), title)
+            self.validator.choose_preparation()
         self.state.finished = True
         self.save()
 

@@ -154,6 +154,7 @@ class RunOptions(_Checked):
     checkpoint_steps: int | None = _option(None, "Save one every so many steps instead.", least=1)
     tensorboard: bool = _option(False, "Also write the log for TensorBoard.")
     clean: bool = _option(False, "Drop the doubtful pairs that the report on a corpus counts.")
+    prepare: bool = _option(True, "Normalise text and protect its spans, in training and in use.")
 
 
 # What fine-tuning and the paper do without, and so does a run that has no record of it.

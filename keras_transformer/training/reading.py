@@ -42,7 +42,7 @@ _FIXED = (
     *presets.SWITCHED_OFF,
     "lora_rank",
 )
-_FIXED_OPTIONS = ("seed", "precision", "xla", "keep_best", "clean")
+_FIXED_OPTIONS = ("seed", "precision", "xla", "keep_best", "clean", "prepare")
 
 
 class Request(NamedTuple):
@@ -104,10 +104,12 @@ def read(request: Request, folder: RunFolder, cores: float, gpu: bool) -> Materi
         preparation = from_corpus.preparation_for(
             sample, bool(tokenizer.reserved_ids), found.usable
         )
+    if not request.options.prepare:
+        preparation = preparation.with_options(prepare=False)
     rewrite = make = None
     if preparation.enabled and not is_format_1:
         rewrite = from_corpus.rewriter(preparation, sample, found.usable)
-    if recipe.made_pairs and tokenizer.reserved_ids:
+    if recipe.made_pairs and tokenizer.reserved_ids and preparation.enabled:
         make = PairMaker(sample, recipe.made_pairs, found.usable, seed)
     halves = recipe.mixed_lengths and not request.options.xla  # which compiles each pair of shapes
     tokens = recipe.batch_tokens // (2 if halves else 1)

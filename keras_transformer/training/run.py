@@ -79,6 +79,8 @@ def train(
         raise InputError("The model of --init has its own classes. Leave the others out.")
     if classes:  # one that ignored `rotary` would leave the model with no positions at all
         given.setdefault("rotary", False)
+    if not run_options.prepare and given.setdefault("made_pairs", 0.0):
+        raise InputError("--made-pairs teach the tokens of spans, which --no-prepare does without.")
     start = None if init is None else Translator.load(init)
     if start is not None and quantized_parts(start.model):
         raise InputError(f"{init} is quantised, and cannot learn. Give --init the original model.")

@@ -23,6 +23,7 @@ _UNRECORDED = SWITCHED_OFF | {
     "made_pairs": 0.0,
     "lora_rank": None,
     "clean": False,
+    "prepare": True,
     "weights": None,
 }
 _DIGESTS = {

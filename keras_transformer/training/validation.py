@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.reporting import say
 from keras_transformer.training.validation_pairs import ValidationSet
@@ -19,6 +20,7 @@ from keras_transformer.translator.evaluation import bleu_tokenizer, evaluate, re
 
 _SAMPLES = 3
 _ENOUGH_FOR_BLEU = 100  # pairs, in one of several sets
+_CHRF_NOISE = 0.5
 
 Scores = dict[str, float]
 
@@ -35,15 +37,16 @@ class Validator:
         self.translator, self.sets, self.folder = translator, sets, folder
         self.keep_best = keep_best
         self.measures = [_measure(x, several=len(sets) > 1) for x in sets]
+        self._may_prepare = translator.preparation.enabled
+        if self._may_prepare and self._kept():  # go on as the kept scores were measured
+            self._prepare(Preparation.load(folder).enabled)
 
     def validate(self, weights: list[np.ndarray], state: RunState, title: str) -> Scores:
         """Score `weights` with greedy search, note the result in `state`, and return it."""
         self.translator.model.set_weights(weights)
-        results = [
-            evaluate(self.translator, *zip(*x.pairs, strict=True), beam_size=1) for x in self.sets
-        ]
+        results = self._evaluate()
         each = [_scores(result) for result in results]
-        mean = {name: statistics.fmean(scores[name] for scores in each) for name in each[0]}
+        mean = _mean(each)
 
         rank = self._rank(each)
         improved = state.best_score is None or rank > state.best_score
@@ -56,7 +59,7 @@ class Validator:
         )
         if best:
             before = [entry.get("before") for entry in kept] or [None] * len(each)
-            self._keep(state.step, mean, each, before if state.step else each)
+            self._keep(state.step, each, before if state.step else each)
 
         ending = ", the best so far" if best else ""
         if len(self.sets) > 1:
@@ -79,31 +82,67 @@ class Validator:
                 say(f"    {_shown(source)}\n    -> {_shown(translation)}")
         return {f"val_{name}": value for name, value in mean.items()}
 
+    def choose_preparation(self) -> None:
+        """Score the kept model with and without preparation, and make the better its default.
+
+        Preparation protects spans that the validation pairs may lack, so it wins a close call.
+        """
+        if not (self._may_prepare and (kept := self._kept())):
+            return
+        self.translator.model.load_weights(self.folder / "model.keras")
+        was_enabled, each, chrf, exact = self.translator.preparation.enabled, {}, {}, {}
+        for enabled in (True, False):
+            self._prepare(enabled)
+            results = self._evaluate()
+            each[enabled] = [_scores(result) for result in results]
+            chrf[enabled] = _mean(each[enabled])["chrf"]
+            exact[enabled] = sum(map(_exact_matches, self.sets, results))
+        gain = chrf[False] - chrf[True]
+        enabled = not (gain > _CHRF_NOISE or (gain > 0 and exact[False] > exact[True]))
+        self._prepare(enabled)
+        if enabled != was_enabled:
+            self._keep(self._metadata()["step"], each[enabled], [x.get("before") for x in kept])
+        if not enabled:
+            say(
+                f"The model validates better without text preparation (chrF {chrf[False]:.1f}, "
+                f"against {chrf[True]:.1f}), so that is its default. --prepare turns it back on."
+            )
+
+    def _prepare(self, enabled: bool) -> None:
+        self.translator.preparation = self.translator.preparation.with_options(prepare=enabled)
+
+    def _evaluate(self) -> list[dict[str, Any]]:
+        return [
+            evaluate(self.translator, *zip(*x.pairs, strict=True), beam_size=1) for x in self.sets
+        ]
+
     def _rank(self, each: list[Scores]) -> list[float]:
         # A run of format 1 recorded no chrF.
         quality = statistics.fmean(x.get(m, 0) for x, m in zip(each, self.measures, strict=False))
         loss = statistics.fmean(scores["loss"] for scores in each)
         return [quality, -loss] if self.keep_best == "bleu" else [-loss]
 
-    def _keep(self, step: int, mean: Scores, each: list[Scores], before: Sequence[Any]) -> None:
+    def _keep(self, step: int, each: list[Scores], before: Sequence[Any]) -> None:
         sets = [
             {"name": _label(given), "pairs": len(given.pairs), "scores": scores, "before": first}
             for given, scores, first in zip(self.sets, each, before, strict=True)
         ]
         metadata = self.translator.metadata | {
             "step": step,
-            "validation": mean,
+            "validation": _mean(each),
             "validation_sets": sets,
         }
         model_folder.write(self.folder, self.translator.parts()._replace(metadata=metadata))
 
     def _kept(self) -> list[dict[str, Any]]:
         """What the folder's model scored on each set."""
-        manifest = self.folder / model_folder.MANIFEST
-        if not manifest.exists():
+        if not (metadata := self._metadata()):
             return []
-        metadata = json.loads(manifest.read_bytes())["metadata"]
         return metadata.get("validation_sets") or [{"scores": metadata["validation"]}]
+
+    def _metadata(self) -> dict[str, Any]:
+        manifest = self.folder / model_folder.MANIFEST
+        return json.loads(manifest.read_bytes())["metadata"] if manifest.exists() else {}
 
 
 def _measure(given: ValidationSet, several: bool) -> str:
@@ -119,6 +158,15 @@ def _measure(given: ValidationSet, several: bool) -> str:
 def _scores(result: dict[str, Any]) -> Scores:
     scores = {name: result[name] for name in ("bleu", "chrf", "accuracy", "perplexity")}
     return scores | {"loss": math.log(scores["perplexity"])}
+
+
+def _mean(each: list[Scores]) -> Scores:
+    return {name: statistics.fmean(scores[name] for scores in each) for name in each[0]}
+
+
+def _exact_matches(given: ValidationSet, result: dict[str, Any]) -> int:
+    pairs = zip(given.pairs, result["translations"], strict=False)
+    return sum(target == translation for (_, target), translation in pairs)
 
 
 def _label(given: ValidationSet) -> str:
