@@ -92,10 +92,9 @@ def test_python_in_the_docs(page, tmp_path, monkeypatch):
     for name in ("train.en", "train.de"):
         (tmp_path / name).write_text("\n".join(PHRASES))
     monkeypatch.setattr(
-        kt.Translator, "from_marian", lambda _: kt.Translator.load(MODEL.parent / "marian")
-    )
-    monkeypatch.setattr(
-        kt.Translator, "from_pretrained", lambda x, **_: kt.Translator.from_marian(x)
+        kt.Translator,
+        "from_pretrained",
+        lambda _, **__: kt.Translator.load(MODEL.parent / "marian"),
     )
     exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "docs"})
 

@@ -27,7 +27,6 @@ for subcommand in (
     translating.score,
     models.export,
     models.import_hf,
-    models.import_marian,
     models.attention,
 ):
     command.add_command(subcommand)

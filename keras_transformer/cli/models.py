@@ -1,7 +1,6 @@
-"""The `export`, `import-hf`, `import-marian` and `attention` commands."""
+"""The `export`, `import-hf` and `attention` commands."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import click
@@ -45,14 +44,6 @@ def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **opti
     click.echo(f"Exported to {folder}.", err=True)
 
 
-@click.command("import-marian")
-@click.argument("name", metavar="NAME_OR_DIR")
-@click.argument("folder", metavar="DIR")
-def import_marian(name: str, folder: str) -> None:
-    """Convert an OPUS-MT model, from Hugging Face or a local folder, into the model folder DIR."""
-    _import(name, folder, lambda translators: translators.from_marian(name))
-
-
 @click.command("import-hf")
 @click.argument("name", metavar="NAME_OR_DIR")
 @click.argument("folder", metavar="DIR")
@@ -63,9 +54,14 @@ def import_marian(name: str, folder: str) -> None:
 )
 def import_hf(name: str, folder: str, source_prefix: str | None) -> None:
     """Convert a Marian or T5 model, from Hugging Face or a local folder, into the folder DIR."""
-    translator = _import(
-        name, folder, lambda cls: cls.from_pretrained(name, source_prefix=source_prefix)
-    )
+    require_vacant(folder)
+    start_tensorflow("decoding")
+    from keras_transformer.translator import Translator
+
+    translator = Translator.from_pretrained(name, source_prefix=source_prefix)
+    translator.save(folder)
+    licence = translator.metadata["license"] or "not stated"
+    click.echo(f"Imported {name} (licence: {licence}) into {folder}.", err=True)
     tokenizer = translator.tokenizer
     choices = translator.metadata.get("task_prefixes") or tokenizer.language_tokens
     if choices and not tokenizer.source_prefix:
@@ -75,18 +71,6 @@ def import_hf(name: str, folder: str, source_prefix: str | None) -> None:
             "one, or import it again with --source-prefix.",
             stacklevel=1,
         )
-
-
-def _import(name: str, folder: str, convert: Callable[[Any], Any]) -> Any:
-    require_vacant(folder)
-    start_tensorflow("decoding")
-    from keras_transformer.translator import Translator
-
-    translator = convert(Translator)
-    translator.save(folder)
-    licence = translator.metadata["license"] or "not stated"
-    click.echo(f"Imported {name} (licence: {licence}) into {folder}.", err=True)
-    return translator
 
 
 @click.command()

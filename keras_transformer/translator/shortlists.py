@@ -1,13 +1,10 @@
 """Making a shortlist from sentences, or for a new model."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice, zip_longest
+from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
-from keras_transformer.data.alignment import Aligner
-from keras_transformer.decoding.lexicon import Lexicon
-from keras_transformer.errors import InputError
 from keras_transformer.text.cleaning import clean
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer, require_list
 from keras_transformer.translator.texts import check_texts
@@ -29,40 +26,13 @@ def without_source_words(tokenizer: Tokenizer, in_targets: np.ndarray) -> frozen
     return kept if tokenizer.vocab_size - len(kept) >= _WORTH_LEAVING_OUT else None
 
 
-def make_shortlist(
-    tokenizer: Tokenizer, targets: Iterable[str], sources: Iterable[str] | None
-) -> frozenset[int]:
-    """The tokens of `targets` and, with `sources`, which source tokens call for each."""
-    counts = np.zeros(tokenizer.vocab_size, "int64")
-
-    def counted() -> Iterator[list[int]]:
-        for ids in _encoded(tokenizer, targets, target=True):
-            np.add.at(counts, ids, 1)
-            yield ids
-
-    def pairs(sources: Iterable[str]) -> Iterator[tuple[list[int], list[int]]]:
-        for source, target in zip_longest(_encoded(tokenizer, sources), counted()):
-            if source is None or target is None:
-                raise InputError("A shortlist needs as many sources as targets.")
-            yield source, target
-
-    stream: Iterator = counted() if sources is None else pairs(sources)
-    aligner = None if sources is None else Aligner(stream)
-    for _ in stream:  # the aligner reads only so many
-        pass
-    counts[tokenizer.unk_id] = 0
-    if aligner is None:
-        return frozenset(np.flatnonzero(counts).tolist())
-    return Lexicon.of(counts, *aligner.links())
-
-
-def _encoded(
-    tokenizer: Tokenizer, texts: Iterable[str], target: bool = False
-) -> Iterator[list[int]]:
-    """The ids of each text, without its end token."""
-    require_list(texts)
-    stream, done = iter(texts), 0
+def make_shortlist(tokenizer: Tokenizer, targets: Iterable[str]) -> frozenset[int]:
+    """The tokens of `targets`."""
+    require_list(targets)
+    stream, done = iter(targets), 0
+    tokens: set[int] = set()
     while chunk := list(islice(stream, 4096)):
         check_texts(chunk, first_number=done + 1)
         done += len(chunk)
-        yield from (ids[:-1] for ids in tokenizer.encode(list(map(clean, chunk)), target=target))
+        tokens.update(*tokenizer.encode(list(map(clean, chunk)), target=True))
+    return frozenset(tokens - {tokenizer.unk_id, tokenizer.eos_id})

@@ -114,13 +114,6 @@ class Translator:
 
         return cls(*load_pretrained(name_or_folder, source_prefix))
 
-    @classmethod
-    def from_marian(cls, name_or_folder: PathLike) -> Self:
-        """Convert an OPUS-MT model, given by its Hugging Face name or as a local folder."""
-        from keras_transformer.interop.pretrained import load_marian
-
-        return cls(*load_marian(name_or_folder))
-
     def save(self, folder: PathLike) -> None:
         """Write a model folder. `folder` must be absent or empty."""
         parts = self.parts()
@@ -253,16 +246,13 @@ class Translator:
             return [error.index, *error.others]
         return []
 
-    def make_shortlist(
-        self, targets: Iterable[str], sources: Iterable[str] | None = None
-    ) -> frozenset[int]:
+    def make_shortlist(self, targets: Iterable[str]) -> frozenset[int]:
         """The tokens that occur in `targets`, sentences of the target language, as a `shortlist`.
 
-        A search that considers only those is faster, and can write no others. With the `sources`
-        of those sentences, it considers the half of them that suits each batch. Each new shortlist
+        A search that considers only those is faster, and can write no others. Each new shortlist
         traces a graph, which takes seconds, so make one and reuse it.
         """
-        return shortlists.make_shortlist(self.tokenizer, targets, sources)
+        return shortlists.make_shortlist(self.tokenizer, targets)
 
     def score(self, sources: Sequence[str], targets: Sequence[str]) -> list[float]:
         """The natural log-probability of each target given its source, with its end token."""

@@ -164,7 +164,7 @@ def test_evaluate_score_and_attention(cli, translate, translator, tmp_path):
         (f"export {MODEL} full", "already exists"),
         (f"export {MODEL} new --quantize int8", "does not take quantize"),
         (f"export {MODEL} new --format litert --beam-size 2", "does not take beam_size"),
-        ("import-marian full new", "it has no config.json"),
+        ("import-hf full new", "it has no config.json"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(

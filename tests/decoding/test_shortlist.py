@@ -161,17 +161,6 @@ def test_a_lexicon_lists_what_each_batch_needs():
         np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
 
 
-def test_a_lexicon_is_learned_from_pairs(translator):
-    sources, targets = zip(*kt.demo_pairs(500), strict=True)
-    lexicon = translator.make_shortlist(iter(targets), iter(sources))
-    assert {*lexicon} == translator.make_shortlist(targets) and lexicon != frozenset({*lexicon})
-    [[paris, _]] = translator.tokenizer.encode(["Paris"])
-    assert "巴黎" in translator.tokenizer.decode([lexicon.translations[paris, :1].tolist()])[0]
-    assert translator.translate(DATES, 1, shortlist=lexicon) == CHINESE_DATES
-    with pytest.raises(kt.InputError, match="as many sources as targets"):
-        translator.make_shortlist(targets, sources[1:])
-
-
 def test_a_models_own_shortlist_is_saved_and_gives_way_to_a_prefix_and_to_another(
     translator, tmp_path
 ):

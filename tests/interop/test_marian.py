@@ -49,7 +49,7 @@ def original(tmp_path_factory, pairs):
 
 @pytest.fixture(scope="module")
 def imported(original):
-    return kt.Translator.from_marian(original[0])
+    return kt.Translator.from_pretrained(original[0])
 
 
 def test_the_same_ids_in_python_and_in_the_graph(original, imported, pairs):
@@ -75,7 +75,7 @@ def test_the_same_logits_and_greedy_output(original, pairs, weights, cli, tmp_pa
     folder = shutil.copytree(folder, tmp_path / folder.name)
     if weights == "pytorch_model.bin":
         marian_models.use_pytorch_weights(folder, model)
-    assert cli("import-marian", folder, tmp_path / "ours")[0] == 0
+    assert cli("import-hf", folder, tmp_path / "ours")[0] == 0
     ours = kt.Translator.load(tmp_path / "ours")
     assert ours.metadata == {"source": "opus-mt-test", "license": "cc-by-4.0"}
 
@@ -137,7 +137,7 @@ def test_every_unsupported_setting_is_named_at_once(original, refused, tmp_path)
     changes = {"activation_function": "tanh", "decoder_ffn_dim": 7, "scale_embedding": False}
     (folder / "config.json").write_text(json.dumps(config | changes))
     (folder / "target.spm").unlink()
-    message = refused("import-marian", folder, tmp_path / "ours")
+    message = refused("import-hf", folder, tmp_path / "ours")
     assert all(name in message for name in (*changes, "target.spm"))
     assert not (tmp_path / "ours").exists()
 
@@ -183,7 +183,7 @@ def test_a_pickle_is_never_run(original, tmp_path):
     (folder / "model.safetensors").unlink()
     (folder / "pytorch_model.bin").write_bytes(pickle.dumps(MakesAFolder(), protocol=2))
     with pytest.raises(kt.InputError, match="more than weights"):
-        kt.Translator.from_marian(folder)
+        kt.Translator.from_pretrained(folder)
     assert not (tmp_path / "made").exists()
 
 
@@ -199,11 +199,11 @@ def test_a_name_is_fetched_from_the_hub(original, imported, monkeypatch):
         return original[0] / file
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    fetched = kt.Translator.from_marian("someone/opus-mt-test")
+    fetched = kt.Translator.from_pretrained("someone/opus-mt-test")
     assert fetched.metadata["source"] == "someone/opus-mt-test" and "pytorch_model.bin" not in asked
     assert fetched.score(["a"], ["b"]) == imported.score(["a"], ["b"])
     with pytest.raises(kt.InputError, match="cannot be downloaded: no connection"):
-        kt.Translator.from_marian("someone/else")
+        kt.Translator.from_pretrained("someone/else")
 
 
 @pytest.mark.skipif(
@@ -211,5 +211,5 @@ def test_a_name_is_fetched_from_the_hub(original, imported, monkeypatch):
     reason="real OPUS-MT weights are untested: they could not be downloaded; set MARIAN_REAL_MODEL",
 )
 def test_real_weights():
-    translator = kt.Translator.from_marian(os.environ["MARIAN_REAL_MODEL"])
+    translator = kt.Translator.from_pretrained(os.environ["MARIAN_REAL_MODEL"])
     assert "Hund" in translator.translate(["The dog is running."])[0]

@@ -131,7 +131,6 @@ def test_a_character_that_the_vocabulary_lacks_is_named(gated):
 
 def test_what_cannot_be_imported_is_named(gated, refused, tmp_path):
     folder = shutil.copytree(gated[0], tmp_path / "odd")
-    assert "`import-hf` takes it" in refused("import-marian", folder, tmp_path / "ours")
     (shard := min(folder.glob("*.safetensors"))).unlink()
     assert f"it has no {shard.name}" in refused("import-hf", folder, tmp_path / "ours")
     for changes, named in [
