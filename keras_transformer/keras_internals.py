@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 from keras import ops
-from keras.src.backend.common import tensor_attributes
+from keras.src.backend.common import global_state, symbolic_scope, tensor_attributes
 
 # Somewhere after 3.10, Keras learned to keep masks in the three places that use this.
 _DROPS_MASKS = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
@@ -34,6 +34,38 @@ def get_keras_mask(x: Any) -> Any:
 def with_keras_mask(x: Any, keep: Any) -> Any:
     """Set the Keras mask of `x` to `keep`, and return `x`."""
     return set_note(x, "_keras_mask", keep)
+
+
+def is_training() -> bool:
+    """The `training` that Keras would hand to a layer that was called now."""
+    return bool(getattr(global_state.get_global_attribute("current_call_ctx"), "training", False))
+
+
+def is_symbolic_call() -> bool:
+    """Whether Keras is calling the layers only to learn the shapes of their outputs."""
+    return symbolic_scope.in_symbolic_scope()
+
+
+class TracesShapes(keras.layers.Layer):
+    """A layer that finds its output's shape by tracing `call`, so a subclass may change that."""
+
+    def compute_output_shape(self, *shapes: Any, **named: Any) -> Any:
+        """For wrappers such as `TimeDistributed`."""
+        if not self.built:
+            self.build(*shapes, **named)
+        args = [keras.tree.map_shape_structure(keras.KerasTensor, shape) for shape in shapes]
+        kwargs = {k.removesuffix("_shape"): keras.KerasTensor(shape) for k, shape in named.items()}
+        output = self.compute_output_spec(*args, **kwargs)
+        return keras.tree.map_structure(lambda x: x.shape, output)
+
+    compute_output_shape._is_default = True  # type: ignore[attr-defined]  # so Keras still traces
+
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        """Keras wants a tensor for each output, also for attention weights that are None."""
+        outputs = super().compute_output_spec(*args, **kwargs)
+        return keras.tree.map_structure(
+            lambda x: keras.KerasTensor((None,) * 4) if x is None else x, outputs
+        )
 
 
 class MaskCarrier(keras.layers.Layer):
@@ -103,6 +135,11 @@ class Model(keras.Model):
     batch that splits unevenly.
     """
 
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        """`keras.Model.save`, which empties an existing file before it asks for the config."""
+        self.get_config()
+        return super().save(*args, **kwargs)
+
     def _build_under_strategy(self, batch: Any) -> None:
         raise NotImplementedError
 
@@ -132,6 +169,13 @@ class Model(keras.Model):
 def compiled_metrics(model: Any) -> list[keras.metrics.Metric]:
     """The metrics that `compile` was given."""
     return [] if model._compile_metrics is None else model._compile_metrics.metrics
+
+
+def wrap_metric_functions(model: Any, wrap: Callable[[Any], Any]) -> None:
+    """Replace the function of each compiled `MeanMetricWrapper` with `wrap` of it."""
+    for metric in compiled_metrics(model):
+        if type(metric) is keras.metrics.MeanMetricWrapper:
+            metric._fn = wrap(metric._fn)
 
 
 def has_unbuilt_metrics(model: Any) -> bool:
@@ -193,6 +237,14 @@ def as_one_operation(function: Callable[[], Any]) -> Callable[[], Any]:
     import tensorflow as tf
 
     return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+
+
+def is_compiling_with_xla() -> bool:
+    """Whether the graph that is being traced is, or is part of, one with `jit_compile=True`."""
+    import tensorflow as tf
+    from tensorflow.python.ops import control_flow_util
+
+    return control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
 
 
 def uses_onednn() -> bool:

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from keras import ops
+
 from keras_transformer.fitting import SequenceModel
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.decoder import Decoder
-from keras_transformer.layers.decoder_layer import DecoderLayer
+from keras_transformer.layers.decoder import Decoder, DecoderLayer
 from keras_transformer.layers.embedding import PositionalEmbedding
 from keras_transformer.layers.output_projection import OutputProjection
+from keras_transformer.layers.recording import skip_attention_weights
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Shape, Tensor
 from keras_transformer.serialization.arguments import positive_int, take_options
@@ -91,7 +93,16 @@ class LanguageModel(SequenceModel):
         self, inputs: Tensor, training: bool | None = None, cache: KeyValueCache | None = None
     ) -> Tensor:
         """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
-        return self.decoder(inputs, cache=cache, training=training)[0]
+        with skip_attention_weights():  # so a long sequence needs no [T, T] matrix
+            return self.decoder(inputs, cache=cache, training=training)[0]
+
+    def project(self, x: Tensor) -> Tensor:
+        """The paper's last Linear: float32 logits `x Wᵀ`, whose softmax is taken in the loss."""
+        if self.output_projection.tied:  # W is the target's embedding matrix (section 3.4)
+            return self.output_projection(
+                x, ops.convert_to_tensor(self.decoder.embedding.embeddings)
+            )
+        return self.output_projection(x)
 
     def compute_mask(self, inputs: Tensor, previous_mask: Any) -> Tensor:
         return self.decoder.compute_mask(inputs, None)[0]

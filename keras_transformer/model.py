@@ -2,16 +2,17 @@
 
 from typing import Any
 
+from keras import ops
+
 from keras_transformer.fitting import SequenceModel
 from keras_transformer.keras_internals import get_keras_mask
-from keras_transformer.layers.any_encoder import build_encoder, example_source
+from keras_transformer.layers.any_encoder import HasEncoder
 from keras_transformer.layers.cache import KeyValueCache
-from keras_transformer.layers.decoder import Decoder
-from keras_transformer.layers.decoder_layer import DecoderLayer
+from keras_transformer.layers.decoder import Decoder, DecoderLayer
 from keras_transformer.layers.embedding import PositionalEmbedding
-from keras_transformer.layers.encoder import Encoder
-from keras_transformer.layers.encoder_layer import EncoderLayer
+from keras_transformer.layers.encoder import Encoder, EncoderLayer
 from keras_transformer.layers.output_projection import OutputProjection
+from keras_transformer.layers.recording import skip_attention_weights
 from keras_transformer.layers.residual import LAYER_OPTIONS, ResidualLayer
 from keras_transformer.layers.types import Config, Shape, Tensor
 from keras_transformer.serialization.arguments import positive_int, take_options
@@ -21,7 +22,7 @@ TIE_EMBEDDINGS = ("none", "target", "inputs", "all")
 
 
 @serializable
-class Transformer(SequenceModel):
+class Transformer(HasEncoder, SequenceModel):
     """The model of "Attention Is All You Need".
 
     Call it on `(source_ids, target_in_ids)` for float32 logits `[batch, T, target_vocab_size]`, and
@@ -43,9 +44,11 @@ class Transformer(SequenceModel):
         output_bias: Add a bias to the logits.
         pad_id: The id of padding, on both sides. With None, no id is padding.
         sinusoid_layout: The `layout` of `positional_encoding`.
+        trailing_zeros: For a source of vectors, as in `PositionalEmbedding`.
         embedding_cls: A subclass of `PositionalEmbedding` to use in its place.
         encoder: Any Keras layer that turns a source into `[batch, S, width]`, in place of
-            `Encoder`. Its output's Keras mask, if it has one, marks the padding.
+            `Encoder`. The source may then be a tuple or a dict of tensors. The output's Keras
+            mask, if it has one, marks the padding.
         encoder_layer_cls: A subclass of `EncoderLayer` to use in its place.
         decoder_layer_cls: A subclass of `DecoderLayer` to use in its place.
         **kwargs: The options of `ResidualLayer`, such as `norm_first` and `attention_cls`.
@@ -75,6 +78,7 @@ class Transformer(SequenceModel):
         output_bias: bool = False,
         pad_id: int | None = 0,
         sinusoid_layout: str = "interleaved",
+        trailing_zeros: str | None = None,
         embedding_cls: Any = PositionalEmbedding,
         encoder: Any = None,
         encoder_layer_cls: Any = EncoderLayer,
@@ -111,6 +115,7 @@ class Transformer(SequenceModel):
             encoder = Encoder(
                 num_layers,
                 input_vocab_size=input_vocab_size,
+                trailing_zeros=trailing_zeros,
                 encoder_layer_cls=encoder_layer_cls,
                 name="encoder",
                 **options,
@@ -134,7 +139,6 @@ class Transformer(SequenceModel):
 
     def call(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
         x = self.decoder_output(inputs, training=training)  # [batch, T, d_model]
-        # `project`, from SequenceModel, is the paper's last Linear. Its softmax is in the loss.
         return self.project(x)  # [batch, T, vocabulary]
 
     def decoder_output(self, inputs: tuple[Tensor, Tensor], training: bool | None = None) -> Tensor:
@@ -143,8 +147,17 @@ class Transformer(SequenceModel):
         encoder_output = self.encoder(source, training=training)  # [batch, S, d_model]
         # Keras attaches a mask to a tensor: bool [batch, S], False at the source's padding.
         keep = get_keras_mask(encoder_output)
-        x, _ = self.decoder(target, encoder_output, padding_mask=keep, training=training)
+        with skip_attention_weights():  # so a long sequence needs no [T, T] matrix
+            x, _ = self.decoder(target, encoder_output, padding_mask=keep, training=training)
         return x
+
+    def project(self, x: Tensor) -> Tensor:
+        """The paper's last Linear: float32 logits `x Wᵀ`, whose softmax is taken in the loss."""
+        if self.output_projection.tied:  # W is the target's embedding matrix (section 3.4)
+            return self.output_projection(
+                x, ops.convert_to_tensor(self.decoder.embedding.embeddings)
+            )
+        return self.output_projection(x)
 
     def decode(
         self,
@@ -154,23 +167,19 @@ class Transformer(SequenceModel):
         cache: KeyValueCache | None = None,
     ) -> Tensor:
         """Logits for `target`, given what `self.encoder` made of the source."""
-        x, _ = self.decoder(target, encoder_output, padding_mask=padding_mask, cache=cache)
+        with skip_attention_weights():
+            x, _ = self.decoder(target, encoder_output, padding_mask=padding_mask, cache=cache)
         return self.project(x)
 
     def build(self, input_shape: tuple[Shape, Shape] = ((None, None), (None, None))) -> None:
         """Create the weights. The shapes matter only if the source is not ids."""
         source_shape, target_shape = input_shape
-        self._source_shape = tuple(source_shape)
         width = (None, None, self.decoder.embedding.d_model)
-        source_width = build_encoder(self.encoder, source_shape)
+        source_width = self._build_encoder(source_shape)
         if not self.decoder.built:
             self.decoder.build(target_shape, (None, None, source_width))
         if not self.output_projection.built:
             self.output_projection.build(width)
-
-    def example_source(self) -> Tensor:
-        """Some source that the built model can read."""
-        return example_source(self.encoder, getattr(self, "_source_shape", (None, None)))
 
     def compute_mask(self, inputs: tuple[Tensor, Tensor], previous_mask: Any) -> Tensor:
         return self.decoder.compute_mask(inputs[1], None)[0]

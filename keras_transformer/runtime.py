@@ -1,9 +1,13 @@
 """The process: its Keras backend, and its settings for speed on a CPU. No import changes them."""
 
+import contextlib
+import contextvars
 import ctypes
 import functools
 import os
 import platform
+from collections.abc import Callable, Iterator
+from typing import Any
 
 from keras_transformer.errors import InputError
 
@@ -21,6 +25,46 @@ def require_tensorflow(what: str) -> None:
             f"{what} needs Keras' TensorFlow backend, but the backend is {backend}. "
             "Set KERAS_BACKEND=tensorflow; a saved model opens on any backend."
         )
+
+
+def require_all(x: Any, holds: Callable[[Any], Any], message: str, in_graphs: bool = True) -> None:
+    """Raise `message` unless `holds(x)` is all True: now, or when a traced graph runs.
+
+    TensorFlow's XLA drops the check in a graph, and so does `torch.compile`.
+    """
+    import keras
+
+    def check(values: Any) -> None:
+        if not holds(values).all():
+            raise ValueError(message)
+
+    if isinstance(x, keras.KerasTensor):
+        return
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        if (values := tf.get_static_value(tf.convert_to_tensor(x))) is not None:
+            check(values)
+        elif in_graphs:
+            tf.debugging.Assert(tf.reduce_all(holds(x)), [message])
+        return
+    try:
+        check(x)
+    except (TypeError, RuntimeError):  # it is being traced
+        if in_graphs and keras.backend.backend() == "jax":
+            import jax
+
+            jax.debug.callback(check, x)
+
+
+@contextlib.contextmanager
+def setting(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
+    """Give `variable` a value inside the block, for this thread alone."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def set_threads(count: int | None) -> None:

@@ -123,7 +123,6 @@ def cached_step(
         past, *rest = state.per_hypothesis
         padding = rest[0] if rest else None
         cache = KeyValueCache(t, past, source_keys, capacity, visible(ids, t + 1, padding), padding)
-        cache.has_beams = prompt.beam_size > 1
         with projecting_with(projection):
             logits = logits_of(model, tf.gather(ids, t, axis=1)[:, None], source, cache=cache)
         state = state._replace(per_hypothesis=(cache.self_attention.entries, *rest))

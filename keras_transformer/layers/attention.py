@@ -15,11 +15,11 @@ from keras_transformer.layers import positions
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.cache import AttentionCache, cacheable
 from keras_transformer.layers.dropout import Dropout
-from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.linear import Linear, reshape
+from keras_transformer.layers.long_sequences import in_linear_memory
 from keras_transformer.layers.masks import hide_later_keys, hide_padding, masked_softmax
 from keras_transformer.layers.recording import recorded
 from keras_transformer.layers.rotary import rotate
-from keras_transformer.layers.rows import reshape
 from keras_transformer.layers.types import Shape, Tensor
 from keras_transformer.serialization.arguments import head_sizes, positive_int
 from keras_transformer.serialization.class_names import serializable
@@ -111,7 +111,7 @@ class MultiHeadAttention(BaseLayer):
         self.num_heads = positive_int("num_heads", num_heads)
         self.depth, self._kv_heads = head_sizes(d_model, num_heads, head_dim, num_kv_heads, rotary)
         self.causal = causal
-        self._rotary, self._rotary_base = rotary, float(rotary_base)
+        self.rotary, self.rotary_base = rotary, float(rotary_base)
         # The paper's W^Q, W^K and W^V, with the matrices of all heads side by side, and its W^O.
         linear = functools.partial(Linear, use_bias=use_bias, dtype=self.dtype_policy)
         self.wq = linear(self.num_heads * self.depth, name="wq")
@@ -135,9 +135,17 @@ class MultiHeadAttention(BaseLayer):
         queries = self.split_heads(self.wq(q), ops.shape(q)[0])  # [batch, heads, Tq, depth]
         queries = self._rotate_if_rotary(queries)  # not in the paper
         keys, values = self._keys_and_values(k, v, cache)  # the same with wk and wv, and Tk
-        mask = self._full_mask(mask, k, queries, keys)  # padding and the future
-        output, weights = self.attend(queries, keys, values, mask)  # [batch, heads, Tq, depth]
+        mask = hide_padding(mask, get_keras_mask(k), queries.shape[2], keys.shape[2])
+        output, weights = self._masked_attend(queries, keys, values, mask)  # each head's result
         return self.dense(self.merge_heads(output)), weights  # Concat, then W^O
+
+    @in_linear_memory  # long_sequences/: the same output for a long sequence, block by block
+    def _masked_attend(
+        self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        if self.causal:
+            mask = hide_later_keys(mask, self.query_positions(q), self.key_positions(k))
+        return self.attend(q, k, v, mask)
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Attention within each head: the method to override.
@@ -149,13 +157,17 @@ class MultiHeadAttention(BaseLayer):
             mask: None, or float of rank 4 in which 1 hides. `masked_softmax` applies it.
 
         Returns:
-            The output `[batch, heads, Tq, depth]` and the weights `[batch, heads, Tq, Tk]`.
+            The output `[batch, heads, Tq, depth]` and the weights `[batch, heads, Tq, Tk]`. If
+            nothing reads the weights, they may be None.
         """
         bias = self.score_bias(q, k)  # None, as in the paper
         return scaled_dot_product_attention(q, k, v, mask, bias=bias, dropout=self.dropout)
 
     def score_bias(self, q: Tensor, k: Tensor) -> Tensor | None:
-        """What to add to the scores `[batch, heads, Tq, Tk]`, such as a cost of distance."""
+        """What to add to the scores `[batch, heads, Tq, Tk]`, such as a cost of distance.
+
+        `q` may be only some of the queries: `query_positions(q)` says which.
+        """
         return None
 
     def split_heads(self, x: Tensor, batch_size: Tensor) -> Tensor:
@@ -188,15 +200,7 @@ class MultiHeadAttention(BaseLayer):
 
     def _rotate_if_rotary(self, x: Tensor) -> Tensor:
         """If `rotary`, turn queries by their positions; new keys too, which stand where they do."""
-        return rotate(x, self.query_positions(x), self._rotary_base) if self._rotary else x
-
-    def _full_mask(self, mask: Tensor | None, k: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
-        """All that is hidden: `mask`, the padding of `k` and, if causal, each query's future."""
-        keep = get_keras_mask(k)  # the projected `keys` no longer carry it
-        mask = hide_padding(mask, keep, num_queries=queries.shape[2], num_keys=keys.shape[2])
-        if self.causal:
-            mask = hide_later_keys(mask, self.query_positions(queries), self.key_positions(keys))
-        return mask
+        return rotate(x, self.query_positions(x), self.rotary_base) if self.rotary else x
 
     def query_positions(self, q: Tensor) -> Tensor:
         """Integer `[Tq]`: the place of each query in its sentence, in cached decoding too."""

@@ -48,7 +48,6 @@ class KeyValueCache:
         self.capacity = capacity
         self.visible = visible
         self.padding = padding
-        self.has_beams = True  # a search that has one row for each sentence says so, to save work
         self.self_attention = SelfAttentionCache(self, past)
         self.cross_attention = CrossAttentionCache(self, source)
 
@@ -108,6 +107,9 @@ class SelfAttentionCache(AttentionCache):
         if capacity is None:
             return new if old is None else ops.concatenate([old, new], axis=2)
         # Unused slots hold zeros. They lie in the future, where the look-ahead mask hides them.
+        if isinstance(first := self.owner.position, int) and new.shape[2] is not None:  # a prompt
+            placed = ops.pad(new, [(0, 0), (0, 0), (first, capacity), (0, 0)])[:, :, :capacity]
+            return placed if old is None else old + placed
         slots = self.owner.position + ops.arange(ops.shape(new)[2])
         placed = ops.matmul(ops.cast(ops.arange(capacity)[:, None] == slots, new.dtype), new)
         return placed if old is None else old + placed
@@ -132,7 +134,7 @@ def cacheable(call: AttentionCall) -> AttentionCall:
         with positions.new_tokens(cache.owner.position, length):
             if layer.causal and get_keras_mask(k) is not None:
                 k = with_keras_mask(ops.copy(k), None)  # it covers the new keys, not the earlier
-            if layer.causal or not cache.owner.has_beams:
+            if layer.causal:
                 return call(layer, q, k, v, mask, cache, training)
             # A sentence's beams share its keys: they become that sentence's rows of queries.
             q = ops.reshape(q, (ops.shape(k)[0], -1, width))

@@ -1,6 +1,7 @@
 """Dropout (section 5.4 of the paper)."""
 
 from collections.abc import Callable
+from typing import Any
 
 import keras
 
@@ -25,15 +26,23 @@ class Dropout(keras.layers.Dropout):
             return super().call(inputs, training=training)
         import tensorflow as tf
 
+        return inputs * self.scales(tf.shape(inputs), self.next_seed(), inputs.dtype)
+
+    def next_seed(self) -> Tensor:
+        """Int32 `[2]`: a new seed for `scales`, and another on each replica."""
+        import tensorflow as tf
+
         replica = tf.distribute.get_replica_context()
-        seed = tf.cast(self.seed_generator.next(), tf.int32)
-        seed += [1_000_003, 0] * tf.cast(
-            replica.replica_id_in_sync_group if replica else 0, tf.int32
-        )
-        size = tf.size(inputs)
+        number = tf.cast(replica.replica_id_in_sync_group if replica else 0, tf.int32)
+        return tf.cast(self.seed_generator.next(), tf.int32) + [1_000_003, 0] * number
+
+    def scales(self, shape: Tensor, seed: Tensor, dtype: Any) -> Tensor:
+        """0 where an element is dropped and else `1 / (1 - rate)`; the same for the same seed."""
+        import tensorflow as tf
+
+        size = tf.reduce_prod(shape)
         words = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32)
         draws = tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size]
         rate = self.rate if self.current_rate is None else self.current_rate(self.rate)
         least = tf.cast(tf.cast(rate * 2**16, tf.int32) - 2**15, tf.int16)
-        keep = tf.cast(tf.reshape(draws >= least, tf.shape(inputs)), inputs.dtype)
-        return inputs * (keep * tf.cast(1 / (1 - rate), inputs.dtype))
+        return tf.cast(tf.reshape(draws >= least, shape), dtype) * tf.cast(1 / (1 - rate), dtype)

@@ -10,10 +10,12 @@ from keras_transformer.keras_internals import get_keras_mask
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.runtime import require_all
 from keras_transformer.serialization.arguments import positive_int
 from keras_transformer.serialization.class_names import serializable
 
 SINUSOID_LAYOUTS = ("interleaved", "concatenated", "none")
+TRAILING_ZEROS = (None, "padding", "data")
 
 
 def positional_encoding(length: int, d_model: int, *, layout: str = "interleaved") -> Tensor:
@@ -50,11 +52,13 @@ class PositionalEmbedding(BaseLayer):
     Args:
         vocab_size: Number of token ids. With None the inputs are vectors
             `[batch, length, features]`, and a dense projection takes the place of the embedding.
-            Their Keras mask marks padding; without one, vectors of zeros at the end are padding.
+            Their Keras mask marks padding.
         d_model: Width of the output.
         max_seq_len: The longest sequence. A longer one is refused.
         pad_id: The id that the output's Keras mask marks as padding. With None, no id is.
         sinusoid_layout: The `layout` of `positional_encoding`.
+        trailing_zeros: What vectors of zeros are at the end of a sequence that has no Keras mask:
+            "padding" or "data". Unless you say, they are refused, or with `pad_id=None` are data.
 
     Call arguments:
         ids: Integer `[batch, length]`.
@@ -73,6 +77,7 @@ class PositionalEmbedding(BaseLayer):
         *,
         pad_id: int | None = 0,
         sinusoid_layout: str = "interleaved",
+        trailing_zeros: str | None = None,
         **kwargs: Any,
     ) -> None:
         # Ids may arrive as floats, which half precision would round.
@@ -81,6 +86,11 @@ class PositionalEmbedding(BaseLayer):
         self.d_model = positive_int("d_model", d_model)
         self.max_seq_len = positive_int("max_seq_len", max_seq_len)
         self.pad_id = None if pad_id is None else int(pad_id)
+        if trailing_zeros not in TRAILING_ZEROS:
+            raise ValueError(
+                f"`trailing_zeros` is 'padding' or 'data'. Received: {trailing_zeros!r}"
+            )
+        self.trailing_zeros = trailing_zeros or ("data" if pad_id is None else None)
         self.sinusoid_layout = sinusoid_layout
         self.sinusoids = sinusoid_table(self.max_seq_len, self.d_model, sinusoid_layout)
         if vocab_size is None:
@@ -130,9 +140,53 @@ class PositionalEmbedding(BaseLayer):
     def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
         keep = get_keras_mask(inputs)
         if self.vocab_size is None:
-            return _before_the_last_zeros(inputs) if keep is None else keep
+            return self._real_vectors(inputs) if keep is None else keep
         real = ops.not_equal(inputs, self.filler_id)
         return real if keep is None else ops.logical_and(keep, real)
+
+    def _real_vectors(self, vectors: Tensor) -> Tensor:
+        """`fit` and `tf.data` drop a tensor's mask, but not the zeros that `Masking` leaves."""
+        filled = ops.cast(ops.any(ops.not_equal(vectors, 0), axis=-1), "int32")  # [batch, length]
+        if self.trailing_zeros == "data":
+            return ops.ones_like(filled, "bool")
+        real = ops.cumsum(filled, axis=1) - filled < ops.sum(filled, axis=1, keepdims=True)
+        if self.trailing_zeros is None:
+            require_all(
+                real[:, -1:],
+                lambda is_real: is_real,
+                "A sequence ends in vectors of zeros, and has no Keras mask to say what they are. "
+                "Give the model or layer trailing_zeros='padding' to hide them, or "
+                "trailing_zeros='data' (or pad_id=None) to read them.",
+            )
+        return real
+
+
+@serializable
+class LearnedEmbedding(PositionalEmbedding):
+    """`embedding(ids) + positions[0, 1, …]`, where each position has a trained vector.
+
+    The paper tries this, and GPT-2 and BERT use it. It takes the arguments of its base. Give it to
+    a stack or a model as `embedding_cls`. With no sinusoids to keep up with, the tokens are not
+    scaled by √d_model.
+
+    Example:
+        >>> tuple(LearnedEmbedding(100, 16, max_seq_len=8)(ops.array([[5, 9, 0]])).shape)
+        (1, 3, 16)
+    """
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.positions = self.add_weight(
+            shape=(self.max_seq_len, self.d_model),
+            initializer=keras.initializers.RandomNormal(stddev=self.d_model**-0.5),
+            name="positions",
+        )
+
+    def embed_tokens(self, ids: Tensor) -> Tensor:
+        return ops.take(self.embeddings, ids, axis=0)
+
+    def position_table(self) -> Tensor:
+        return ops.convert_to_tensor(self.positions)
 
 
 def _rows_from(table: Tensor, start: Tensor, length: Tensor) -> Tensor:
@@ -140,9 +194,3 @@ def _rows_from(table: Tensor, start: Tensor, length: Tensor) -> Tensor:
         return ops.slice(table, (start, 0), (length, table.shape[1]))
     rows = start[:, None] + ops.arange(length, dtype="int32")  # padding lies outside the table
     return ops.take(table, ops.clip(rows, 0, table.shape[0] - 1), axis=0)
-
-
-def _before_the_last_zeros(vectors: Tensor) -> Tensor:
-    """`fit` and `tf.data` drop a tensor's mask, but not the zeros that `Masking` leaves."""
-    filled = ops.cast(ops.any(ops.not_equal(vectors, 0), axis=-1), "int32")
-    return ops.cumsum(filled, axis=1) - filled < ops.sum(filled, axis=1, keepdims=True)

@@ -2,15 +2,16 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+import keras
 from keras import ops
 
 from keras_transformer.layers.base import BaseLayer
-from keras_transformer.layers.linear import times_transposed
-from keras_transformer.layers.rows import as_rows, from_rows
+from keras_transformer.layers.linear import as_rows, from_rows
 from keras_transformer.layers.types import Shape, Tensor
+from keras_transformer.runtime import setting
 from keras_transformer.serialization.class_names import serializable
 
 Projection = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, W, b) -> logits
@@ -18,7 +19,7 @@ Projection = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # (x, W, b) -> l
 
 def project_rows(x: Tensor, matrix: Tensor, bias: Tensor | None) -> Tensor:
     """`x Wᵀ + b` as float32, for `x` of `[rows, d_model]`."""
-    logits = ops.cast(times_transposed(x, matrix), "float32")
+    logits = ops.cast(_times_transposed(x, matrix), "float32")
     return logits if bias is None else ops.add(logits, bias)
 
 
@@ -63,11 +64,15 @@ class OutputProjection(BaseLayer):
         return None, None, self.vocab_size
 
 
-@contextlib.contextmanager
-def projecting_with(projection: Projection) -> Iterator[None]:
+def projecting_with(projection: Projection) -> contextlib.AbstractContextManager[None]:
     """Let `projection` compute the logits inside the block. A decoding loop knows a faster way."""
-    token = _projection.set(projection)
-    try:
-        yield
-    finally:
-        _projection.reset(token)
+    return setting(_projection, projection)
+
+
+def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
+    """`a bᵀ`. Given a separate transpose, XLA would copy `b` at every step of decoding."""
+    if keras.backend.backend() != "tensorflow" or isinstance(a, keras.KerasTensor):
+        return ops.matmul(a, ops.swapaxes(b, -1, -2))
+    import tensorflow as tf
+
+    return tf.matmul(a, b, transpose_b=True)

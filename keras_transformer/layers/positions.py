@@ -1,18 +1,23 @@
-"""Where the queries and the keys of an attention call stand in their sentence."""
+"""Where the queries and the keys of an attention call stand in their sentence.
+
+The rows of `q` are not always positions 0, 1, 2, …: a decoding step has only the newest token, and
+a long sequence comes in blocks. What is known of the call in progress is kept here, and not on the
+layer, so that several threads can share a model.
+"""
 
 import contextlib
 import contextvars
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from keras import ops
 
 from keras_transformer.layers.types import Tensor
+from keras_transformer.runtime import setting
 
-# (first position, number of new tokens) of the cached call in progress. It is kept here, and not on
-# the layer, so that several threads can share a model.
-_new_tokens: contextvars.ContextVar[tuple[Tensor, Tensor] | None] = contextvars.ContextVar(
-    "new_tokens", default=None
+_place_of_rows: contextvars.ContextVar[Callable[[Tensor], Tensor]] = contextvars.ContextVar(
+    "place_of_rows", default=lambda rows: rows
 )
+_most_queries: contextvars.ContextVar[int | None] = contextvars.ContextVar("most", default=None)
 
 
 def of_keys(k: Tensor) -> Tensor:
@@ -21,16 +26,28 @@ def of_keys(k: Tensor) -> Tensor:
 
 
 def of_queries(q: Tensor) -> Tensor:
-    """The same, but in a cached call the rows are the new tokens of one beam after another."""
-    rows, new_tokens = of_keys(q), _new_tokens.get()
-    return rows if new_tokens is None else new_tokens[0] + rows % new_tokens[1]
+    """The same for `q`, unless `queries_at` has said otherwise."""
+    return _place_of_rows.get()(of_keys(q))
+
+
+def queries_at(place: Callable[[Tensor], Tensor]) -> contextlib.AbstractContextManager[None]:
+    """Inside the block, `place` turns the queries' row numbers into their positions."""
+    return setting(_place_of_rows, place)
 
 
 @contextlib.contextmanager
 def new_tokens(first: Tensor, count: Tensor) -> Iterator[None]:
-    """Inside the block, the queries are `count` tokens from position `first` on."""
-    token = _new_tokens.set((first, count))
-    try:
+    """Inside the block, the queries are each beam's `count` tokens from position `first` on."""
+    bound = count if isinstance(count, int) else most_queries()
+    with queries_at(lambda rows: first + rows % count), at_most(bound):
         yield
-    finally:
-        _new_tokens.reset(token)
+
+
+def at_most(length: int | None) -> contextlib.AbstractContextManager[None]:
+    """Inside the block no sequence of queries is longer, even where a graph has no lengths."""
+    return setting(_most_queries, length)
+
+
+def most_queries() -> int | None:
+    """What `at_most` has said, if anything."""
+    return _most_queries.get()

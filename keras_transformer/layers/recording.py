@@ -1,4 +1,4 @@
-"""Collecting the attention weights from anywhere in a model."""
+"""Who wants the attention weights: collecting them from anywhere in a model, or doing without."""
 
 import contextlib
 import contextvars
@@ -7,21 +7,39 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from keras_transformer.layers.types import AttentionCall, Tensor
+from keras_transformer.runtime import setting
 
 _records: contextvars.ContextVar[list[tuple[Any, Tensor]] | None] = contextvars.ContextVar(
     "records", default=None
 )
+_skipping = contextvars.ContextVar("skipping", default=False)
 
 
 @contextlib.contextmanager
 def record_attention() -> Iterator[list[tuple[Any, Tensor]]]:
     """Collect `(layer, weights)` from each attention layer that is called inside the block."""
     records: list[tuple[Any, Tensor]] = []
-    token = _records.set(records)
-    try:
+    with setting(_records, records):
         yield records
-    finally:
-        _records.reset(token)
+
+
+def skip_attention_weights() -> contextlib.AbstractContextManager[None]:
+    """Inside the block, attention over a long sequence may return None for its weights.
+
+    That spares their quadratic memory. The layers and models that return no weights say this
+    themselves, and a TensorFlow graph needs no telling. `record_attention` overrules it.
+    """
+    return setting(_skipping, True)
+
+
+def is_recording() -> bool:
+    """Whether this call is inside `record_attention`."""
+    return _records.get() is not None
+
+
+def is_skipping() -> bool:
+    """Whether this call is inside `skip_attention_weights`."""
+    return _skipping.get()
 
 
 def recorded(call: AttentionCall) -> AttentionCall:
@@ -31,6 +49,11 @@ def recorded(call: AttentionCall) -> AttentionCall:
     def recording_call(layer: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
         output, weights = call(layer, *args, **kwargs)
         if (records := _records.get()) is not None:
+            if weights is None:
+                raise ValueError(
+                    f"`{type(layer).__name__}.attend` returns None for its weights, so there are "
+                    "none to record or plot."
+                )
             records.append((layer, weights))
         return output, weights
 

@@ -6,17 +6,18 @@ from typing import Any
 import keras
 
 from keras_transformer.layers.attention import MultiHeadAttention
-from keras_transformer.layers.base import BaseLayer, build_sublayer
+from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.normalization import LayerNorm
 from keras_transformer.layers.types import Config, Shape, Tensor
 from keras_transformer.serialization.arguments import options_of, positive_int
 from keras_transformer.serialization.class_names import resolve_class
+from keras_transformer.serialization.overrides import build_sublayer
 
 
 class ResidualLayer(BaseLayer):
-    """The options, self-attention and feed-forward network common to encoder and decoder layers.
+    """The base of `EncoderLayer` and `DecoderLayer`: "Add & Norm", and the options of both.
 
     Args:
         d_model: Width of the input and the output.
@@ -37,6 +38,12 @@ class ResidualLayer(BaseLayer):
     """
 
     causal = False  # whether self-attention hides the future
+    # The sublayers that both kinds of layer make.
+    self_attention: MultiHeadAttention
+    self_attention_norm: keras.layers.Layer
+    feed_forward: FeedForward
+    feed_forward_norm: keras.layers.Layer
+    dropout: Dropout
 
     def __init__(
         self,
@@ -77,22 +84,12 @@ class ResidualLayer(BaseLayer):
         bias = {} if use_bias else {"use_bias": False}
         heads: Config = {"num_kv_heads": num_kv_heads, "head_dim": head_dim}
         heads = {name: size for name, size in heads.items() if size is not None}
+        positions = {"rotary": True, "rotary_base": rotary_base} if rotary else {}
         self._attention: Any = functools.partial(
             self.attention_cls, **bias, **heads, **(attention_options or {})
         )
-        positions = {"rotary": True, "rotary_base": rotary_base} if rotary else {}
-        self.self_attention = self._make_attention("self_attention", self.causal, **positions)
-        self.self_attention_norm = self._make_norm("self_attention_norm")
-        self.feed_forward = self.feed_forward_cls(
-            self.d_model,
-            self.dff,
-            activation=self.activation,
-            **bias,
-            dtype=self.dtype_policy,
-            name="feed_forward",
-        )
-        self.feed_forward_norm = self._make_norm("feed_forward_norm")
-        self.dropout = Dropout(self.dropout_rate, dtype=self.dtype_policy, name="dropout")
+        self._self_attention: Any = functools.partial(self._attention, **positions)
+        self._feed_forward: Any = functools.partial(self.feed_forward_cls, **bias)
 
     def sublayer_input(self, x: Tensor, norm: keras.layers.Layer) -> Tensor:
         """What a sublayer reads: `x`, normalised if the norm comes first."""
@@ -124,15 +121,22 @@ class ResidualLayer(BaseLayer):
         build_sublayer(self.feed_forward, x)
         build_sublayer(self.feed_forward_norm, x)
 
-    def _make_attention(self, name: str, causal: bool, **options: Any) -> MultiHeadAttention:
-        return self._attention(
+    def _make_attention(self, name: str, causal: bool, cross: bool = False) -> MultiHeadAttention:
+        attention = (self._attention if cross else self._self_attention)(
             self.d_model,
             self.num_heads,
             dropout_rate=self.attention_dropout_rate,
             causal=causal,
-            **options,
             dtype=self.dtype_policy,
             name=name,
+        )
+        if cross:
+            attention.is_cross_attention = True
+        return attention
+
+    def _make_feed_forward(self, name: str) -> FeedForward:
+        return self._feed_forward(
+            self.d_model, self.dff, activation=self.activation, dtype=self.dtype_policy, name=name
         )
 
     def _make_norm(self, name: str) -> keras.layers.Layer:

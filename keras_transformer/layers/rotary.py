@@ -7,7 +7,6 @@ leaves, in their product, only the angle between them: the score depends on thei
 import numpy as np
 from keras import ops
 
-from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.layers.types import Tensor
 
 
@@ -18,13 +17,8 @@ def turning_rates(depth: int, base: float) -> np.ndarray:
 
 def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
     """Turn features i and i + depth/2 of `x` `[..., T, depth]` by `position / base^(2i/depth)`."""
-    depth = x.shape[-1]
-    frequencies = np.tile(turning_rates(depth, base), 2).astype("float32")
-    angles = ops.cast(positions, "float32")[:, None] * frequencies  # [T, depth]
-    cos, sin = (ops.cast(f(angles), x.dtype) for f in (ops.cos, ops.sin))
-    # (a, b) -> (-b, a). One small product is quicker than slicing and joining the halves.
-    quarter_turn = ops.cast(np.eye(depth, k=depth // 2) - np.eye(depth, k=-depth // 2), x.dtype)
-    if x.shape[-2] == 1:  # a decoding step: all rows turn alike, and so by one matrix
-        rotation = ops.cast(np.eye(depth), x.dtype) * cos + quarter_turn * sin
-        return from_rows(ops.matmul(as_rows(x), rotation), like=x)
-    return x * cos + from_rows(ops.matmul(as_rows(x), quarter_turn), like=x) * sin
+    rates = turning_rates(x.shape[-1], base).astype("float32")
+    angles = ops.cast(positions, "float32")[:, None] * rates  # [T, depth / 2]
+    cos, sin = ops.cast(ops.cos(angles), x.dtype), ops.cast(ops.sin(angles), x.dtype)
+    a, b = ops.split(x, 2, axis=-1)
+    return ops.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)

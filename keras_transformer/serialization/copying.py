@@ -5,8 +5,7 @@ from typing import Any, TypeVar
 import keras
 
 from keras_transformer.keras_internals import all_layers
-from keras_transformer.serialization.freezing import freeze, frozen_parts
-from keras_transformer.serialization.paths import parts_by_path
+from keras_transformer.serialization.paths import freeze, frozen_parts, parts_by_path
 from keras_transformer.serialization.quantized import quantize_parts, quantized_parts
 
 Model = TypeVar("Model", bound=keras.Model)

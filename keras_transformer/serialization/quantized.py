@@ -3,10 +3,12 @@
 import contextlib
 import gc
 from collections.abc import Iterator
+from typing import Any
 
 import keras
 import numpy as np
 
+from keras_transformer.serialization.overrides import is_ours
 from keras_transformer.serialization.paths import parts_by_path
 
 
@@ -16,10 +18,20 @@ def quantized_parts(model: keras.layers.Layer) -> dict[str, str]:
     return {path: mode for path, x in parts if (mode := getattr(x, "quantization_mode", None))}
 
 
-def pass_over_if_unused(layer: keras.layers.Layer) -> None:
+class Quantizable(keras.layers.Layer):
     """Keras' `quantize` would stop at a language model's cross-attention, which is never built."""
-    if not layer.built:
-        raise NotImplementedError(f"{layer.name} is not built, so it has no weights to quantise.")
+
+    def quantize(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.built:
+            raise NotImplementedError(f"{self.name} is not built, so has no weights to quantise.")
+        return super().quantize(*args, **kwargs)
+
+
+class QuantizableDense(Quantizable, keras.layers.Dense):
+    """Keras passes over a subclass of `Dense`, which might compute something else. Ours do not."""
+
+    def quantize(self, mode: str | None = None, type_check: bool = True, **options: Any) -> None:
+        super().quantize(mode, type_check=type_check and not is_ours(type(self)), **options)
 
 
 def quantize_parts(model: keras.layers.Layer, modes: dict[str, str]) -> None:
@@ -34,13 +46,13 @@ def quantize_parts(model: keras.layers.Layer, modes: dict[str, str]) -> None:
 @contextlib.contextmanager
 def quick_collections() -> Iterator[None]:
     """Keras collects garbage after each layer that it quantises: 0.4 s for TensorFlow's objects."""
-    is_ours = not gc.get_freeze_count()  # else the program has set them aside already
-    if is_ours:
+    is_free = not gc.get_freeze_count()  # else the program has set them aside already
+    if is_free:
         gc.freeze()
     try:
         yield
     finally:
-        if is_ours:
+        if is_free:
             gc.unfreeze()
 
 

@@ -3,20 +3,18 @@
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
 
-from keras_transformer.keras_internals import all_layers
+from keras_transformer.keras_internals import all_layers, own_parts
 from keras_transformer.serialization.arguments import options_of
 from keras_transformer.serialization.class_names import class_to_config
-from keras_transformer.serialization.freezing import freeze, frozen_parts
 from keras_transformer.serialization.overrides import is_ours
+from keras_transformer.serialization.paths import freeze, frozen_parts
 from keras_transformer.serialization.quantized import quantize_parts, quantized_parts
-
-_SHARED_LAYERS = ("embedding", "encoder")  # the arguments that are layers
 
 
 @dataclasses.dataclass
@@ -58,9 +56,8 @@ class SavesArguments(keras.layers.Layer):
         defaults = {k: v for k, v in self._defaults(ours).items() if k not in received}
         config = super().get_config()
         for name, value in (defaults | _arguments(calls)).items():
-            value = _to_config(name, value) if name in received or name in defaults else value
-            if all(isinstance(x, str | int | float | None) for x in keras.tree.flatten(value)):
-                config.setdefault(name, value)
+            if name not in config:
+                config[name] = _to_config(name, value, type(self).__name__)
         return config
 
     def _defaults(self, calls: list[_Call]) -> dict[str, Any]:
@@ -73,10 +70,9 @@ class SavesArguments(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], *args: Any, **kwargs: Any) -> Self:
-        config = dict(config)
-        for name in _SHARED_LAYERS:
-            if isinstance(config.get(name), dict) and "class_name" in config[name]:
-                config[name] = keras.saving.deserialize_keras_object(config[name])
+        config = {name: _from_config(name, value) for name, value in config.items()}
+        if _took_zeros_for_padding(cls, config):
+            config["trailing_zeros"] = "padding"
         try:
             return super().from_config(config, *args, **kwargs)
         except TypeError:
@@ -96,10 +92,19 @@ class SavesArguments(keras.layers.Layer):
         config = dict(config)
         frozen, quantized = config.pop("frozen", []), config.pop("quantized", {})
         super().build_from_config(config)
+        if isinstance(self, keras.Model) and not is_ours(type(self)) and is_ours(self.build):
+            # Our `build` knows nothing of a subclass's own sublayers, whose weights would be lost.
+            layers = [part for part in own_parts(self) if isinstance(part, keras.layers.Layer)]
+            if not all(layer.built for layer in layers):
+                self.compute_output_spec(self._symbolic_inputs())
         quantize_parts(self, quantized)
         if not self.trainable:
             self.trainable = False  # unlike the constructor's argument, this reaches the sublayers
         freeze(self, frozen)
+
+    def _symbolic_inputs(self) -> Any:
+        """What a built model can be called on."""
+        return keras.KerasTensor((None, None), "int32")
 
 
 def _noting_calls(cls: type, init: Callable[..., None]) -> Callable[..., None]:
@@ -127,14 +132,49 @@ def _arguments(calls: list[_Call]) -> dict[str, Any]:
     return dict(zip(names, calls[0].unnamed, strict=False)) | calls[0].given
 
 
-def _to_config(name: str, value: Any) -> Any:
-    if isinstance(value, type):
+def _to_config(name: str, value: Any, owner: str) -> Any:
+    """`value` as JSON can hold it. `name` is that of the argument of the class `owner`."""
+    if isinstance(value, np.generic) or getattr(value, "shape", None) == ():
+        value = np.asarray(value).item()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, list | tuple):
+        items = [_to_config(name, item, owner) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        return {key: _to_config(name, item, owner) for key, item in value.items()}
+    if isinstance(value, type) and name.endswith("_cls"):
         return class_to_config(value)
     if name == "activation" and callable(value):
         return keras.activations.serialize(value)
-    if isinstance(value, keras.layers.Layer):
+    is_named = inspect.isfunction(value) and value.__name__ != "<lambda>"
+    is_keras_object = hasattr(value, "get_config") and not isinstance(value, type)
+    if is_named or is_keras_object or isinstance(value, np.ndarray):
         return keras.saving.serialize_keras_object(value)
-    return np.asarray(value).item() if getattr(value, "shape", None) == () else value
+    raise ValueError(
+        f"{owner} cannot be saved or copied, because its argument `{name}` holds {value!r}. Pass "
+        "numbers, strings, lists, dicts with string keys, arrays, named functions or Keras "
+        "objects, or give the class its own `get_config`."
+    )
+
+
+def _from_config(name: str, value: Any) -> Any:
+    """Undo `_to_config`. A class is left to `resolve_class`, and an activation to Keras."""
+    if name in ("dtype", "activation") or not isinstance(value, dict | list | tuple):
+        return value
+    if not isinstance(value, dict):
+        return type(value)(_from_config(name, item) for item in value)
+    if {"class_name", "config"} <= value.keys():
+        return keras.saving.deserialize_keras_object(value)
+    return {key: _from_config(name, item) for key, item in value.items()}
+
+
+def _took_zeros_for_padding(cls: Any, config: dict[str, Any]) -> bool:
+    """Formats 1 and 2 have no `trailing_zeros`. To a layer of vectors, those were padding."""
+    takes_it = any("trailing_zeros" in options_of(base) for base in cls.__mro__ if is_ours(base))
+    sizes = [config.get(name) for name in ("vocab_size", "input_vocab_size")]
+    reads_ids = any(sizes) or (config.get("target_vocab_size") and "input_vocab_size" not in config)
+    return takes_it and "trailing_zeros" not in config and "pad_id" in config and not reads_ids
 
 
 _FORMAT_1_DEFAULTS = {

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 import keras_transformer as kt
 from keras_transformer.layers import masks
 from keras_transformer.layers.dropout import Dropout
-from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.linear import Linear, as_rows, from_rows
 from keras_transformer.layers.normalization import LayerNorm
 from keras_transformer.layers.rotary import rotate
-from keras_transformer.layers.rows import as_rows, from_rows
 from keras_transformer.serialization.overrides import custom_classes
 
 rng = np.random.default_rng(0)
@@ -355,7 +354,7 @@ def test_the_padding_of_vectors_changes_nothing_in_fit_evaluate_and_predict():
     padded = keras.layers.Masking(-1.0)(
         np.pad(frames, [(0, 0), (0, 2), (0, 0)], constant_values=-1)
     )
-    model = kt.Transformer(1, 8, 2, 8, None, 12, dropout_rate=0.0)
+    model = kt.Transformer(1, 8, 2, 8, None, 12, dropout_rate=0.0, trailing_zeros="padding")
     silence = frames * np.float32([0, 0, 1])[:, None]  # only zeros at the end are padding
     assert model.encoder.embedding.compute_mask(silence).numpy().all()
     model.compile(keras.optimizers.SGD(0.0), kt.SmoothedCrossentropy())
@@ -365,6 +364,50 @@ def test_the_padding_of_vectors_changes_nothing_in_fit_evaluate_and_predict():
     assert model.evaluate((padded, ids), ids, verbose=0) == pytest.approx(loss, 1e-5)
     data = tf.data.Dataset.from_tensors(((padded, ids), ids))
     assert model.fit(data, shuffle=False, verbose=0).history["loss"] == pytest.approx([loss], 1e-5)
+
+
+@pytest.mark.parametrize("options", [{"pad_id": None}, {"trailing_zeros": "data"}])
+def test_vectors_that_end_in_zeros_can_be_data(options):
+    frames, wanted = np.pad(normal(2, 3, 4), [(0, 0), (0, 3), (0, 0)]), normal(2, 6, 8)
+    model = keras.Sequential([kt.Encoder(1, 8, 2, 8, None, **options)])
+    model.compile(loss="mse")
+    error = np.mean((model.predict(frames, verbose=0) - wanted) ** 2)
+    assert model.evaluate(frames, wanted, verbose=0) == pytest.approx(error, 1e-5)
+    assert np.abs(model(frames)[:, :3] - model(frames[:, :3])).max() > 1e-3
+
+
+def test_trailing_zeros_that_could_be_either_are_refused():
+    frames, ids = np.pad(normal(2, 3, 4), [(0, 0), (0, 1), (0, 0)]), np.array([[2, 5]] * 2)
+    model, both = kt.Transformer(1, 8, 2, 8, None, 12), "trailing_zeros='padding'.*='data'"
+    model.compile("sgd", kt.SmoothedCrossentropy())
+    for attempt in (lambda: model((frames, ids)), lambda: kt.generate(model, frames, 2, 3)):
+        with pytest.raises(ValueError, match=both):
+            attempt()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="trailing_zeros="):
+        model.fit((frames, ids), ids, verbose=0)
+    with pytest.raises(ValueError, match="'padding' or 'data'"):
+        kt.PositionalEmbedding(None, 8, trailing_zeros=True)
+
+
+@pytest.mark.parametrize("sizes", [(3, 5), (None, None)])
+def test_time_distributed_reads_each_sentence_of_a_document(sizes):
+    layer, x = kt.EncoderLayer(8, 2, 8), normal(2, 3, 5, 8)
+    model = keras.Sequential([keras.Input((*sizes, 8)), keras.layers.TimeDistributed(layer)])
+    expected = np.reshape(layer(x.reshape(6, 5, 8)), x.shape)
+    np.testing.assert_allclose(model(x), expected, atol=1e-5)
+    model.compile("sgd", "mse")
+    shape = tf.TensorSpec([None, *sizes, 8])
+    data = tf.data.Dataset.from_generator(lambda: [(x, x)], output_signature=(shape, shape))
+    model.fit(data, steps_per_epoch=1, shuffle=False, verbose=0)
+    assert 0 < np.abs(model(x) - expected).max() < 1
+
+
+def test_time_distributed_takes_a_whole_encoder():
+    encoder, ids = kt.Encoder(1, 8, 2, 8, 12), rng.integers(0, 12, (2, 3, 5))
+    documents = keras.Input((3, 5), dtype="int32")
+    model = keras.Model(documents, keras.layers.TimeDistributed(encoder)(documents))
+    assert model.output_shape == (None, 3, 5, 8)
+    np.testing.assert_allclose(model(ids)[:, 1], encoder(ids[:, 1]), atol=1e-5)
 
 
 def test_a_decoder_layer_without_a_source_has_no_cross_attention():

@@ -13,6 +13,7 @@ from keras import ops
 from rotary_attention import RotaryAttention, rotate
 
 import keras_transformer as kt
+from keras_transformer.serialization.copying import copy_model
 
 (SOURCE, TARGET), LABELS = random_batch(4)
 
@@ -115,6 +116,29 @@ def test_a_class_that_cannot_use_the_cache_is_named_once_and_decodes_rightly(opt
         assert_greedy(model)
     with warnings.catch_warnings(action="error"):
         assert_greedy(model)
+
+
+class NoWeights(kt.MultiHeadAttention):
+    def attend(self, q, k, v, mask):
+        return super().attend(q, k, v, mask)[0], None
+
+
+@pytest.mark.filterwarnings("error:The model with")
+def test_attend_may_return_no_weights_until_they_are_asked_for():
+    model = small_model(attention_cls=NoWeights)
+    np.testing.assert_array_equal(
+        model((SOURCE, TARGET)),
+        copy_model(model, attention_cls=kt.MultiHeadAttention)((SOURCE, TARGET)),
+    )
+    assert_greedy(model)
+    language_model = kt.LanguageModel(1, 16, 2, 24, 12, attention_cls=NoWeights)
+    language_model.compile("sgd", kt.SmoothedCrossentropy())
+    assert np.isfinite(language_model.fit(TARGET, LABELS, verbose=0).history["loss"]).all()
+    x = keras.Input((None, 16))
+    functional = keras.Model(x, kt.DecoderLayer(16, 2, 24, attention_cls=NoWeights)(x)[0])
+    assert functional(np.ones((1, 3, 16))).shape == (1, 3, 16)
+    with pytest.raises(ValueError, match="NoWeights.attend` returns None"), kt.record_attention():
+        model((SOURCE, TARGET))
 
 
 def test_an_override_of_the_whole_models_call_holds():

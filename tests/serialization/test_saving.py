@@ -53,6 +53,28 @@ class OwnConfig(kt.Transformer):
         return {"width": config.pop("d_model")} | config
 
 
+class Sloped(kt.MultiHeadAttention):
+    def __init__(self, *args, slopes=(0, 0), **kwargs):
+        super().__init__(*args, **kwargs)
+        self.slopes = np.reshape(slopes[0] * slopes[1], (-1, 1, 1)).astype("float32")
+
+    def score_bias(self, q, k):
+        return self.slopes * keras.ops.cast(self.key_positions(k), "float32")
+
+
+def with_a_layer_of_its_own(base):
+    @keras.saving.register_keras_serializable("tests", f"Own{base.__name__}")
+    class Own(base):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+            self.extra = keras.layers.Dense(16)
+
+        def project(self, x):
+            return super().project(self.extra(x))
+
+    return Own
+
+
 def reopened(model, folder, **options):
     model.save(folder / "model.keras")
     return keras.models.load_model(folder / "model.keras", **options)
@@ -66,7 +88,14 @@ def reopened(model, folder, **options):
         lambda: small_model(decoder_layer_cls=AlwaysNormFirst),
         lambda: small_model(encoder_layer_cls=GeluEncoderLayer),
         lambda: small_model(activation=keras.activations.silu, norm_epsilon=np.float32(0.5)),
-        lambda: Scaled(1, 16, 2, 24, 12, 12, scale=3.0, helper=object()),
+        lambda: Scaled(1, 16, 2, 24, 12, 12, scale=3.0, helper=keras.initializers.Ones()),
+        lambda: small_model(
+            attention_cls=kt.RelativeAttention,
+            attention_options={"max_distance": np.int64(3), "num_buckets": 4},
+        ),
+        lambda: small_model(
+            attention_cls=Sloped, attention_options={"slopes": [np.float32([1, 3]), np.float64(2)]}
+        ),
         lambda: OwnConfig(16, activation="gelu"),
     ],
 )
@@ -94,6 +123,44 @@ def test_format_1_saved_every_option_beside_a_decoder_subclass(cls, given, tmp_p
             old.writestr(name, json.dumps(saved) if name == "config.json" else new.read(name))
     loaded = keras.models.load_model(tmp_path / "old.keras")
     np.testing.assert_allclose(loaded(X), model(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("value", [object(), lambda x: x, {1: 2}, {3}])
+def test_an_argument_that_cannot_be_saved_is_refused_before_the_file_is_touched(value, tmp_path):
+    (path := tmp_path / "model.keras").write_text("an earlier model")
+    for model, name in [
+        (Scaled(1, 16, 2, 24, 12, 12, helper=value), "helper"),
+        (small_model(attention_cls=Sloped, attention_options={"slopes": (1, 1, value)}), "options"),
+    ]:
+        with pytest.raises(ValueError, match=f"cannot be saved.*{name}`"):
+            model.save(path)
+    assert path.read_text() == "an earlier model"
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: kt.PositionalEmbedding(None, 8),
+        lambda: kt.Encoder(1, 8, 2, 8, None, pad_id=None),
+        lambda: kt.Transformer(1, 8, 2, 8, None, 12),
+    ],
+)
+def test_to_a_model_of_format_2_trailing_zeros_stay_padding(make):
+    new = make()
+    config = {name: value for name, value in new.get_config().items() if name != "trailing_zeros"}
+    old = type(new).from_config(type(new).from_config(config).get_config())
+    encoder = getattr(old, "encoder", old)
+    assert encoder(np.float32([[[1], [0]]]))._keras_mask.numpy().tolist() == [[True, False]]
+    assert type(new).from_config(new.get_config()).get_config()["trailing_zeros"] is None
+
+
+@pytest.mark.parametrize(("base", "x"), [(kt.Transformer, X), (kt.LanguageModel, X[1])])
+def test_a_models_own_sublayer_keeps_its_weights(base, x, tmp_path):
+    model = with_a_layer_of_its_own(base)(1, 16, 2, 24, *[12] * (1 + (base is kt.Transformer)))
+    model(x)
+    loaded = reopened(randomize(model), tmp_path)
+    assert len(loaded.weights) == len(model.weights)
+    np.testing.assert_allclose(loaded(x), model(x), atol=1e-6)
 
 
 def test_the_config_of_a_plain_model_has_every_option():
