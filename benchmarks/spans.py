@@ -12,23 +12,27 @@ import sacrebleu
 import turns
 
 import keras_transformer as kt
-from keras_transformer.data.alignment import Aligner
 
 SPAN = "{term}"
 
 
 def cases(training: list, validation: list) -> list[tuple[str, str, str, str]]:
     """The source, the same with the placeholder, the term's translation, and the reference."""
-    words = [[text.rstrip(".").split() for text in pair] for pair in validation]
-    aligner = Aligner([text.rstrip(".").split() for text in pair] for pair in training)
-    found, rng = [], random.Random(0)
-    for pair, (source, target), blocks in zip(
-        validation, words, aligner.blocks(words), strict=True
-    ):
-        if nouns := [b for b in blocks if b.first and target[b.first].istitle()]:
+    aligned = kt.Corpus(validation + training, prepare=False).alignment
+    (source, target), found, rng = aligned.words, [], random.Random(0)
+
+    def text(words, start: int, stop: int) -> str:
+        return "".join(words.texts[x] for x in words.types[start:stop])
+
+    for row, pair in enumerate(validation):
+        own = aligned.blocks[source.rows[aligned.blocks[:, 0]] == row]
+        if nouns := [
+            b for b in own if b[2] > target.firsts[row] and text(target, *b[2:]).istitle()
+        ]:
             start, stop, first, last = rng.choice(nouns)
-            holed = " ".join([*source[:start], SPAN, *source[stop:]]) + "."
-            found.append((pair[0], holed, " ".join(target[first:last]), pair[1]))
+            before, after = source.firsts[row], source.firsts[row + 1]
+            holed = f"{text(source, before, start)} {SPAN}{text(source, stop, after)}".strip()
+            found.append((pair[0], holed, text(target, first, last).strip(), pair[1]))
     return found[:400]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import lazy_loader
 import wrapt
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # __init__.pyi lists them, so that editors and type checkers see the same names.
 __getattr__, __dir__, _names = lazy_loader.attach_stub(__name__, __file__)

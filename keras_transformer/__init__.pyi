@@ -5,6 +5,9 @@ from .corpora.demo import demo_pairs as demo_pairs
 from .corpora.pairs import read_pairs as read_pairs
 from .corpora.pairs import read_parallel as read_parallel
 from .data.batching import make_dataset as make_dataset
+from .data.corpus import Corpus as Corpus
+from .data.rare_words import RareWords as RareWords
+from .data.swaps import WordSwaps as WordSwaps
 from .decoding.options import DecodingOptions as DecodingOptions
 from .documents.translation import translate_file as translate_file
 from .errors import InputError as InputError
@@ -13,11 +16,15 @@ from .errors import MissingExtraError as MissingExtraError
 from .errors import SeveralSentencesWarning as SeveralSentencesWarning
 from .errors import TooLongError as TooLongError
 from .errors import TrainingError as TrainingError
+from .fitting.focus import Focus as Focus
 from .fitting.loss import SmoothedCrossentropy as SmoothedCrossentropy
 from .fitting.metrics import Perplexity as Perplexity
 from .fitting.metrics import TokenAccuracy as TokenAccuracy
 from .fitting.optimizers import BatchedMuon as BatchedMuon
 from .fitting.optimizers import FusedAdam as FusedAdam
+from .fitting.running_mean import RunningMean as RunningMean
+from .fitting.sampled_vocabulary import VocabularySampler as VocabularySampler
+from .fitting.schedule import LinearSchedule as LinearSchedule
 from .fitting.schedule import WarmupSchedule as WarmupSchedule
 from .generation.api import Generated as Generated
 from .generation.api import generate as generate
@@ -51,6 +58,8 @@ from .runtime import configure_cpu as configure_cpu
 from .text.preparation.rules import Preparation as Preparation
 from .text.tokenizers.tokenizer import Tokenizer as Tokenizer
 from .training.presets import PRESETS as PRESETS
+from .training.presets import Recipe as Recipe
+from .training.recipe import recipe_for as recipe_for
 from .training.run import train as train
 from .translator.attention_maps import AttentionMaps as AttentionMaps
 from .translator.comparison import compare as compare

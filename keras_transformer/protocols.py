@@ -59,9 +59,6 @@ class CompiledModel(DecoderModel, Protocol):
     scheduled_sampling: float
     consistency: float
     seed_generator: Any
-    attention_guide: Any
-    vocabulary_sample: Any
-    focus: Any
 
     @property
     def pad_id(self) -> int: ...

@@ -28,9 +28,10 @@ def example(monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_train_translator(example, tmp_path):
+@pytest.mark.parametrize("name", ["train_translator.py", "train_paper_recipe.py"])
+def test_the_trainers(example, tmp_path, name):
     files = write_parallel(tmp_path, kt.demo_pairs(60))
-    output = example("train_translator.py", *files, "--epochs=1", "--output", tmp_path / "out")
+    output = example(name, *files, "--epochs=1", "--output", tmp_path / "out")
     assert output.count("\n-> ") == 4 and re.search(r"^BLEU \d", output, re.MULTILINE)
     assert (tmp_path / "out" / "best.weights.h5").exists()
     assert (tmp_path / "out" / "saved_model" / "saved_model.pb").exists()

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any
 
 import click
+import cloup
 
 from keras_transformer.cli import options as shared
 from keras_transformer.corpora.pairs import FORMATS, Pairs, read_pairs, read_parallel
@@ -13,7 +14,7 @@ _FILES = ("source", "target", "pairs")
 _REPEATED = (*_FILES, "dataset", "columns", *(f"valid_{name}" for name in _FILES))
 
 
-class OrderedCommand(click.Command):
+class OrderedCommand(cloup.Command):
     """Notes the order of the flags as they were typed, which click's values do not show."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -22,17 +23,19 @@ class OrderedCommand(click.Command):
 
 
 def _repeated(name: str, metavar: str, help: str) -> shared.Decorator:
-    return click.option(name, metavar=metavar, multiple=True, help=help)
+    return cloup.option(name, metavar=metavar, multiple=True, help=help)
 
 
-flags = shared.group(
+TRAINING_FLAGS = (
     _repeated("--source", "FILE", "Source sentences, one a line; may be .gz."),
     _repeated("--target", "FILE", "Their translations, line by line."),
     _repeated(
         "--pairs", "FILE", "Both sides in one file: TSV, CSV, JSON Lines, xlsx, TMX, XLIFF or PO."
     ),
     _repeated("--dataset", "NAME", "demo (generated), multi30k:en-de or tfds:NAME."),
-    click.option(
+)
+LAYOUT_FLAGS = (
+    cloup.option(
         "--weights",
         metavar="A,B",
         help="For several corpora, in their order: the share of each in what is trained on.  "
@@ -43,9 +46,11 @@ flags = shared.group(
         "A,B",
         "The sides of --pairs, by name, language or number from 1. Give one, or one for each.",
     ),
-    click.option("--header/--no-header", default=None, help="Whether --pairs has a header row."),
-    click.option("--pairs-format", type=click.Choice(FORMATS), help="If the content is ambiguous."),
+    cloup.option("--header/--no-header", default=None, help="Whether --pairs has a header row."),
+    cloup.option("--pairs-format", type=click.Choice(FORMATS), help="If the content is ambiguous."),
     shared.encoding,
+)
+VALIDATION_FLAGS = (
     _repeated("--valid-source", "FILE", "Validation sentences.  [default: held out]"),
     _repeated("--valid-target", "FILE", "Their translations."),
     _repeated("--valid-pairs", "FILE", "Validation pairs, laid out like --pairs."),
@@ -60,7 +65,7 @@ class _Typed:
 
 
 class Corpora:
-    """The values of `flags`, taken out of `options`.
+    """The values of those flags, taken out of `options`.
 
     Attributes:
         training: Each corpus, or the name of a data set.

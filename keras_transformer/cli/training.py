@@ -5,7 +5,9 @@ import typing
 from typing import Any
 
 import click
+import cloup
 
+import keras_transformer
 from keras_transformer.cli import corpora
 from keras_transformer.cli import options as shared
 from keras_transformer.cli.startup import find_class, start_tensorflow
@@ -16,41 +18,59 @@ from keras_transformer.training import presets
 DEMO_MINUTES = 0.75
 # The demo has a few hundred words. A larger vocabulary would learn whole phrases as pieces.
 DEMO_SIZES = {"vocab_size": 700, "batch_tokens": 1024}
+_CLASS_HELP = "A class of --code, or of this package."
 
 
-def _flags_of(cls: type) -> shared.Decorator:
-    """One flag for each field of a dataclass in `presets`."""
+def _flags_in(group: str) -> list[shared.Decorator]:
+    """One flag for each field in that group of `Recipe` and of `RunOptions`."""
 
-    def flag(field: dataclasses.Field[Any]) -> shared.Decorator:
-        kind = (typing.get_args(field.type) or [field.type])[0]
+    def flag(field: dataclasses.Field[Any], title: str) -> shared.Decorator:
+        kind: Any = (typing.get_args(field.type) or [field.type])[0]
         name, text = presets.flag(field.name), field.metadata["help"]
         if (default := field.metadata.get("tiny", field.default)) is not None:
-            text += f"  [{'tiny' if cls is presets.Recipe else 'default'}: {default}]"
+            text += f"  [{title}: {('off', 'on')[default] if kind is bool else default}]"
         if kind is bool:
-            return click.option(f"{name}/--no-{name[2:]}", default=None, help=text)
+            return cloup.option(f"{name}/--no-{name[2:]}", default=None, help=text)
         choices = field.metadata.get("choices")
-        return click.option(name, type=click.Choice(choices) if choices else kind, help=text)
+        return cloup.option(name, type=click.Choice(choices) if choices else kind, help=text)
 
-    return shared.group(*map(flag, dataclasses.fields(cls)))
+    return [
+        flag(field, title)
+        for cls, title in ((presets.Recipe, "tiny"), (presets.RunOptions, "default"))
+        for field in dataclasses.fields(cls)
+        if field.metadata["group"] == group
+    ]
 
 
-@click.command(cls=corpora.OrderedCommand)
-@corpora.flags
-@click.option("--output", required=True, metavar="DIR", help="The model folder to write or resume.")
-@click.option(
-    "--preset", type=click.Choice(list(presets.PRESETS)), default="tiny", show_default=True
+def _group(title: str, *first: shared.Decorator) -> shared.Decorator:
+    return cloup.option_group(title, *first, *_flags_in(title))
+
+
+@cloup.command(cls=corpora.OrderedCommand, formatter_settings={"col1_max_width": 28})
+@_group(
+    presets.EVERYDAY,
+    *corpora.TRAINING_FLAGS,
+    cloup.option("--output", required=True, metavar="DIR", help="Model folder to write or resume."),
+    cloup.option(
+        "--preset",
+        type=click.Choice(list(presets.PRESETS)),
+        default="tiny",
+        show_default=True,
+        help="The model's size and recipe. Any flag overrides it.",
+    ),
+    cloup.option("--init", metavar="MODEL", help="Fine-tune this model."),
 )
-@click.option("--init", metavar="MODEL", help="Fine-tune this model.")
-@_flags_of(presets.Recipe)
-@_flags_of(presets.RunOptions)
-@threads
-@shared.code
-@shared.group(
-    *(
-        click.option(presets.flag(name), metavar="CLASS", help="A subclass, from --code.")
-        for name in presets.CLASSES
-    )
+@_group(presets.DATA, *corpora.LAYOUT_FLAGS)
+@_group(presets.VALIDATION, *corpora.VALIDATION_FLAGS)
+@_group(presets.MODEL)
+@_group(
+    "Your own classes",
+    shared.code,
+    *(cloup.option(presets.flag(x), metavar="CLASS", help=_CLASS_HELP) for x in presets.CLASSES),
 )
+@_group(presets.OPTIMIZER)
+@_group(presets.REGULARIZATION)
+@_group(presets.HARDWARE, threads)
 def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     """Train a translator, or resume its training.
 
@@ -76,10 +96,20 @@ def train(output: str, code: tuple[str, ...], **options: Any) -> None:
     if named == ["demo"] and not options.keys() & set(presets.BUDGET):
         options["minutes"] = DEMO_MINUTES
     for name in options.keys() & set(presets.CLASSES):
-        options[name] = find_class(presets.flag(name), options[name])
+        options[name] = _class_named(presets.flag(name), options[name])
     options |= {"valid_pairs": given.validation or valid_pairs, "weights": given.weights}
     if translator := run.train(pairs, output, **options):
         _print_result(output, translator.metadata)
+
+
+def _class_named(option: str, name: str) -> Any:
+    """That of `--code`, or else a public one such as RMSNorm."""
+    try:
+        return find_class(option, name)
+    except InputError:
+        if not isinstance(cls := getattr(keras_transformer, name, None), type):
+            raise
+        return cls
 
 
 def _print_result(output: str, metadata: dict[str, Any]) -> None:

@@ -1,1 +1,1 @@
-"""From pairs to batches: the corpus, its word alignment, synthetic pairs and augmentation."""
+"""From pairs to batches and first weights. Start at `Corpus`, in corpus.py."""

@@ -1,149 +1,117 @@
-"""Which words of a pair translate each other: IBM model 1 both ways, with a diagonal prior."""
+"""Which pieces of a pair translate each other: IBM model 1 both ways, with a diagonal prior."""
 
-import collections
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-Words = Sequence[Any]  # words, or the ids of pieces
-MAX_WORDS = 80  # on either side of a pair
-MAX_CELLS = 6_000_000  # pairs of words to learn from, which bounds the time and the memory
+from keras_transformer.data.batching import Sequences, ranges
+
+MAX_TOKENS = 100  # on either side of a pair. A longer one is not aligned
+MAX_CELLS = 6_000_000  # pairs of tokens to learn from, which bounds the time and the memory
+_CELLS_AT_ONCE = 500_000
 _ROUNDS = 5
-_NULL = 0.05  # the prior that a word translates nothing
+_NULL = 0.05  # the prior that a token translates nothing
 _TENSION = 2.0  # how fast the prior falls away from the diagonal
-_LONGEST_BLOCK = 4
-
-
-class Block(NamedTuple):
-    """Source words `start:stop` and target words `first:last` translate each other."""
-
-    start: int
-    stop: int
-    first: int
-    last: int
+_NEGLIGIBLE = 0.02  # of a posterior
 
 
 class _Cells(NamedTuple):
-    """Each source word with each target word of its pair, row by row."""
+    """Each source token with each target token of its pair. Each field has both sides."""
 
-    keys: np.ndarray  # both words' ids in one number
-    words: tuple[np.ndarray, np.ndarray]  # the ids of the source words and of the target words
-    owners: tuple[np.ndarray, np.ndarray]  # each cell's places in those two
-    closeness: np.ndarray
+    places: list[np.ndarray]  # of the cell's tokens, in their side's flat `ids`
+    ids: list[np.ndarray]
+    priors: list[np.ndarray]  # that the token of this side comes from the other token
 
 
 class Aligner:
-    """Learns from the first of `pairs` that fit `MAX_CELLS`, and then aligns any pair."""
+    """Learns from as many of the pairs as fit `MAX_CELLS`, and then aligns them all.
 
-    def __init__(self, pairs: Iterable[tuple[Words, Words]]) -> None:
-        sample, cells = [], 0
-        for source, target in filter(fits, pairs):
-            if (cells := cells + len(source) * len(target)) > MAX_CELLS:
-                break
-            sample.append((source, target))
-        counts = [collections.Counter(w for pair in sample for w in pair[side]) for side in (0, 1)]
-        self._ids = [{word: i for i, word in enumerate(count, start=1)} for count in counts]
-        self.source_shares = {word: n / counts[0].total() for word, n in counts[0].items()}
-        found = self._cells(sample)
-        self._keys, entries = np.unique(found.keys, return_inverse=True)
-        self._tables = [np.ones(len(self._keys) + 1, "float32") for _ in counts]
-        self._nulls = [np.ones(len(ids) + 1, "float32") for ids in self._ids]
-        for side, _ in itertools.product((0, 1), range(_ROUNDS if sample else 0)):
-            self._improve(found, entries, side)
-        agreed = np.minimum(*(self._posteriors(found, entries, side)[0] for side in (0, 1)))
-        self._counts = np.bincount(entries, agreed)
+    Attributes:
+        counts: Sparse `[source id, target id]`: how often both directions linked the two.
+    """
 
-    def blocks(self, pairs: Sequence[tuple[Words, Words]]) -> list[list[Block]]:
-        """The sure links of each pair, in the source's order. All pairs must fit."""
-        if not (len(pairs) and len(self._keys)):
-            return [[] for _ in pairs]
-        cells = self._cells(pairs)
-        entries = np.searchsorted(self._keys, cells.keys).clip(max=len(self._keys) - 1)
-        entries[self._keys[entries] != cells.keys] = len(self._keys)  # never seen together
-        shares = [self._posteriors(cells, entries, side)[0] for side in (0, 1)]
-        ends = np.cumsum([len(source) * len(target) for source, target in pairs])[:-1]
-        return [
-            _blocks(one.reshape(len(source), -1), other.reshape(len(source), -1))
-            for (source, _), one, other in zip(
-                pairs, *(np.split(share, ends) for share in shares), strict=True
-            )
+    def __init__(self, sources: Sequences, targets: Sequences, vocab_size: int) -> None:
+        self._sides = sources, targets
+        self._sizes = sources.lengths.astype("int64") * targets.lengths
+        self._sizes[np.maximum(sources.lengths, targets.lengths) > MAX_TOKENS] = 0
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(self._sizes))
+        cells = self._cells(rows[np.cumsum(self._sizes[rows]) <= MAX_CELLS])
+
+        # The tables of translation probabilities have an entry for each two ids that meet.
+        keys = cells.ids[0].astype("int64") * vocab_size + cells.ids[1]
+        keys, entries = np.unique(keys, return_inverse=True)
+        ids, shape = np.divmod(keys, vocab_size), (vocab_size, vocab_size)
+        self._tables, self._nulls = zip(
+            *(self._learn(cells, entries, ids[1 - side], side, vocab_size) for side in (0, 1)),
+            strict=True,
+        )
+        self._entries = sparse.csr_array((np.arange(1, len(keys) + 1), ids), shape)
+        agreed = np.minimum(*self._posteriors(cells, entries + 1))
+        self.counts = sparse.coo_array((np.bincount(entries, agreed), ids), shape)
+
+    def posteriors(self) -> list[sparse.csr_array]:
+        """How likely each source token is to come from each target token, and the reverse.
+
+        Both are `[source tokens, target tokens]`, over all pairs in the order of their flat `ids`.
+        """
+        found = [np.zeros((4, 0))]
+        rows = np.flatnonzero(self._sizes)
+        parts = np.cumsum(self._sizes[rows]) // _CELLS_AT_ONCE
+        for part in np.unique(parts):
+            cells = self._cells(rows[parts == part])
+            shares = self._posteriors(cells, self._entries[tuple(cells.ids)])
+            kept = np.flatnonzero(np.maximum(*shares) > _NEGLIGIBLE)
+            found.append(np.array([column[kept] for column in (*cells.places, *shares)]))
+        table = np.hstack(found)
+        places, shape = tuple(table[:2].astype(int)), tuple(len(x.ids) for x in self._sides)
+        return [sparse.csr_array((shares, places), shape) for shares in table[2:]]
+
+    def _cells(self, rows: np.ndarray) -> _Cells:
+        heights, widths = (side.lengths[rows] for side in self._sides)
+        tokens = [ranges(side.starts[rows], side.lengths[rows]) for side in self._sides]
+        along = [  # from 0 at the start of a sentence to 1 at its end
+            ((ranges(0 * n, n) + 0.5) / np.repeat(n, n)).astype("float32")
+            for n in (heights, widths)
         ]
-
-    def links(self) -> tuple[list[Any], list[Any], np.ndarray]:
-        """Source words, target words, and how often the two were taken to translate each other."""
-        linked = self._counts > 0.05
-        words = [np.array([None, *ids], object) for ids in self._ids]
-        keys = self._keys[linked]
-        return (
-            words[0][keys >> 32].tolist(),
-            words[1][keys & 0xFFFFFFFF].tolist(),
-            self._counts[linked],
+        partners = np.repeat(widths, heights)  # of each source token
+        i = np.repeat(np.arange(len(partners)), partners)
+        j = ranges(np.repeat(np.cumsum(widths) - widths, heights), partners)
+        closeness = np.exp(-_TENSION * np.abs(along[0][i] - along[1][j]))
+        return _Cells(
+            [tokens[0][i], tokens[1][j]],
+            [self._sides[0].ids[tokens[0]][i], self._sides[1].ids[tokens[1]][j]],
+            [
+                closeness * ((1 - _NULL) / np.bincount(x, closeness)).astype("float32")[x]
+                for x in (i, j)
+            ],
         )
 
-    def _cells(self, pairs: Sequence[tuple[Words, Words]]) -> _Cells:
-        words, lengths, places = [], [], []
-        for side, ids in enumerate(self._ids):
-            words.append(np.array([ids.get(w, 0) for pair in pairs for w in pair[side]], "int64"))
-            lengths.append(np.array([len(pair[side]) for pair in pairs], "int32"))
-            length = np.repeat(lengths[side], lengths[side])
-            places.append(((_ranges(lengths[side]) + 0.5) / length).astype("float32"))
-        widths = np.repeat(lengths[1], lengths[0])  # for each source word, its pair's target words
-        firsts = np.repeat(np.cumsum(lengths[1], dtype="int32") - lengths[1], lengths[0])
-        rows = np.repeat(np.arange(len(widths), dtype="int32"), widths)
-        columns = firsts[rows] + _ranges(widths)
-        closeness = np.exp(-_TENSION * np.abs(places[0][rows] - places[1][columns]))
-        keys = words[0][rows] << 32 | words[1][columns]
-        return _Cells(keys, (words[0], words[1]), (rows, columns), closeness)
-
-    def _posteriors(
-        self, cells: _Cells, entries: np.ndarray, side: int
+    def _learn(
+        self, cells: _Cells, entries: np.ndarray, given: np.ndarray, side: int, vocab_size: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """How likely each word of `side` is to come from each word of the other, and from none."""
-        owners = cells.owners[side]
-        prior = cells.closeness / np.bincount(owners, cells.closeness)[owners]
-        joint = (1 - _NULL) * prior * self._tables[side][entries]
-        null = _NULL * self._nulls[side][cells.words[side]] + 1e-12
-        totals = np.bincount(owners, joint) + null
-        return joint / totals[owners], null / totals
+        """By EM: the probability of each entry's id of `side`, and of each id from no token."""
+        ids = self._sides[side].ids
+        shape = len(ids), len(given)
+        priors = sparse.coo_array((cells.priors[side], (cells.places[side], entries)), shape)
+        is_read = np.bincount(cells.places[side], minlength=len(ids)) > 0
+        table, nulls = np.ones(len(given), "float32"), np.ones(vocab_size, "float32")
+        for _ in range(_ROUNDS if len(given) else 0):
+            from_none = _NULL * nulls[ids] + 1e-12
+            totals = priors @ table + from_none  # for each token
+            counts = table * (priors.T @ (1 / totals))
+            # The extra count keeps a rare token from collecting all the tokens beside it.
+            table = (counts / (np.bincount(given, counts) + 2)[given]).astype("float32")
+            alone = np.bincount(ids, is_read * from_none / totals, vocab_size)
+            nulls = (alone / alone.sum()).astype("float32")
+        return np.append(np.float32(0), table), nulls  # entry 0 is for ids that never met
 
-    def _improve(self, cells: _Cells, entries: np.ndarray, side: int) -> None:
-        linked, alone = self._posteriors(cells, entries, side)
-        counts = np.bincount(entries, linked)
-        given = self._keys >> 32 if side else self._keys & 0xFFFFFFFF
-        # The extra count keeps a rare word from collecting all the words beside it.
-        table = counts / (np.bincount(given, counts) + 2)[given]
-        self._tables[side] = np.append(table, 0).astype("float32")
-        nulls = np.bincount(cells.words[side], alone, len(self._nulls[side]))
-        self._nulls[side] = (nulls / nulls.sum()).astype("float32")
-
-
-def fits(pair: tuple[Words, Words]) -> bool:
-    """Whether a pair can be aligned."""
-    return all(0 < len(words) <= MAX_WORDS for words in pair)
-
-
-def _ranges(lengths: np.ndarray) -> np.ndarray:
-    """0 to `length - 1`, for one length after another."""
-    starts = np.cumsum(lengths, dtype="int32") - lengths
-    return np.arange(lengths.sum(), dtype="int32") - np.repeat(starts, lengths)
-
-
-def _blocks(of_source: np.ndarray, of_target: np.ndarray) -> list[Block]:
-    """Grow each link that both directions make by the words that one of them adds.
-
-    That joins "tennis ball" to "Tennisball", and "school" to both characters of 学校.
-    """
-    links = (of_source > 0.5) | (of_target > 0.5)
-    sure = (np.minimum(of_source, of_target) > 0.25) & (np.maximum(of_source, of_target) > 0.7)
-    blocks = set()
-    for i, j in np.argwhere(sure).tolist():
-        rows, columns = np.flatnonzero(links[:, j]), np.flatnonzero(links[i])
-        block = Block(int(rows[0]), int(rows[-1]) + 1, int(columns[0]), int(columns[-1]) + 1)
-        inside = links[block.start : block.stop, block.first : block.last].sum()
-        closed = links[rows].sum() == inside == links[:, columns].sum()
-        sizes = [block.stop - block.start, block.last - block.first]
-        if closed and sizes == [len(rows), len(columns)] and max(sizes) <= _LONGEST_BLOCK:
-            blocks.add(block)
-    return sorted(blocks)
+    def _posteriors(self, cells: _Cells, entries: np.ndarray) -> list[np.ndarray]:
+        """For each side, how likely the cell's token is to come from the other one."""
+        shares = []
+        for side, places in enumerate(cells.places):
+            joint = cells.priors[side] * self._tables[side][entries]
+            ids = self._sides[side].ids
+            totals = np.bincount(places, joint, len(ids)) + _NULL * self._nulls[side][ids] + 1e-12
+            shares.append(joint / totals.astype("float32")[places])
+        return shares

@@ -2,8 +2,8 @@
 
 import itertools
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,14 +14,9 @@ from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 Batch = tuple[tuple[np.ndarray, np.ndarray], np.ndarray]  # (source, target_in), labels
 
 
-class Halves(NamedTuple):
-    """Two batches that make one update. Each has a length of its own, and so little padding.
-
-    Sentences of one length are a skewed sample of a corpus, and a model learns less from them.
-    """
-
-    first: Any
-    second: Any
+def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """`range(start, start + length)` for each, one after another."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 class Sequences:
@@ -29,7 +24,7 @@ class Sequences:
 
     def __init__(self, ids: np.ndarray, lengths: np.ndarray) -> None:
         self.ids, self.lengths = ids, lengths
-        self._starts = np.cumsum(lengths) - lengths
+        self.starts = np.cumsum(lengths) - lengths
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int]]) -> Self:
@@ -42,21 +37,23 @@ class Sequences:
 
     def row(self, index: int) -> list[int]:
         """The ids of one row."""
-        return self.ids[self._starts[index] :][: self.lengths[index]].tolist()
+        return self.ids[self.starts[index] :][: self.lengths[index]].tolist()
 
     def select(self, rows: np.ndarray) -> "Sequences":
         """The given rows, in the given order."""
         lengths = self.lengths[rows]
-        shifts = np.repeat(self._starts[rows] - (np.cumsum(lengths) - lengths), lengths)
-        return Sequences(self.ids[shifts + np.arange(len(shifts))], lengths)
+        return Sequences(self.ids[ranges(self.starts[rows], lengths)], lengths)
+
+    def without_end_tokens(self) -> "Sequences":
+        """Each row but for its last id."""
+        return Sequences(self.ids[ranges(self.starts, self.lengths - 1)], self.lengths - 1)
 
     def replaced(
         self, rows: np.ndarray, starts: np.ndarray, stops: np.ndarray, new: "Sequences"
     ) -> "Sequences":
         """A copy with each row of `new` in place of `row[start:stop]`. Those must not overlap."""
-        firsts, sizes = self._starts[rows] + starts, stops - starts
-        gone = np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
-        kept = np.delete(np.arange(len(self.ids)), gone)
+        firsts, sizes = self.starts[rows] + starts, stops - starts
+        kept = np.delete(np.arange(len(self.ids)), ranges(firsts, sizes))
         order = np.argsort(np.append(kept, np.repeat(firsts, new.lengths)), kind="stable")
         lengths = self.lengths.copy()
         np.add.at(lengths, rows, new.lengths - sizes)
@@ -108,6 +105,12 @@ class Buckets:
             batches += np.array_split(rows, counts[bucket])
         return [batches[index] for index in rng.permutation(len(batches))]
 
+    def room(self, lengths: np.ndarray) -> np.ndarray:
+        """The length that each pair may grow to. With fixed shapes it must stay in its bucket."""
+        if self.fixed_shapes:
+            return self.lengths[self.assign(lengths, lengths)]
+        return np.full(len(lengths), self.max_length)
+
     def regroup(
         self, batches: list[np.ndarray], before: np.ndarray, now: np.ndarray
     ) -> list[np.ndarray]:
@@ -133,14 +136,12 @@ class Buckets:
         return (sources.padded(tokenizer.pad_id, shape), target_in), labels
 
 
-def as_dataset(batches: Any, halves: bool = False) -> Any:
-    """A `tf.data.Dataset` of what the function `batches` yields: each a `Batch`, or `Halves`."""
+def as_dataset(batches: Callable[[], Iterator[Batch]]) -> Any:
+    """A `tf.data.Dataset` of what the function `batches` yields."""
     import tensorflow as tf
 
     ids = tf.TensorSpec([None, None], tf.int32)
-    batch = (ids, ids), ids
-    signature = Halves(batch, batch) if halves else batch
-    source = tf.data.Dataset.from_generator(batches, output_signature=signature)
+    source = tf.data.Dataset.from_generator(batches, output_signature=((ids, ids), ids))
     options = tf.data.Options()
     options.autotune.enabled = False  # its thread sleeps for up to a minute, and `fit` waits for it
     dataset = source.with_options(options)

@@ -2,25 +2,29 @@
 
 import collections
 import dataclasses
-import functools
 import itertools
 import math
 import os
 import tempfile
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Set
 from typing import Any
 
 import numpy as np
 
-from keras_transformer.data.aligned_embeddings import Links, links_of
 from keras_transformer.data.batching import Batch, Buckets, Sequences
-from keras_transformer.data.rare_words import RareWords
 from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 PAIRS_IN_A_SHARD = 100_000  # one shard is in memory at a time
 _PAIRS_IN_A_CHUNK = 10_000
 _CHARACTERS_IN_A_CHUNK = 4_000_000
+
+# From sources, targets and the most tokens that each pair may have, to new sources and targets.
+Variation = Callable[
+    [Sequences, Sequences, np.ndarray, np.random.Generator], tuple[Sequences, Sequences]
+]
 
 
 @dataclasses.dataclass
@@ -30,14 +34,12 @@ class Tally:
     Attributes:
         read: The number of pairs read.
         kept: The number of pairs that are trained on.
-        made: The number of pairs that were made from those.
-        in_an_epoch: How many of both an epoch has, with their repeats.
+        in_an_epoch: How many of those an epoch has, with their repeats.
         dropped: The number of the others, by reason.
     """
 
     read: int = 0
     kept: int = 0
-    made: int = 0
     in_an_epoch: int = 0
     dropped: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
 
@@ -49,9 +51,7 @@ class EncodedCorpus:
     An epoch visits the shards in a new order and shuffles each. Every epoch has the same number of
     batches, so a step number alone says where in the data a run stands.
 
-    `rewrite` changes each pair before it is tokenised, and `make` adds pairs to a chunk of those.
     `expected_pairs` is about how many an epoch will have, with those that `add` is still to get.
-    With `halves`, a step takes two of the batches that `buckets` makes.
     """
 
     def __init__(
@@ -63,14 +63,11 @@ class EncodedCorpus:
         expected_pairs: int,
         seed: int,
         held_out_sources: Set[str] = frozenset(),
-        rewrite: Callable[[Pair], Pair] | None = None,
-        make: Callable[[list[Pair]], list[Pair]] | None = None,
-        halves: bool = False,
     ) -> None:
-        self.tokenizer, self.buckets, self.seed, self.halves = tokenizer, buckets, seed, halves
-        self._batches_in_a_step = 2 if halves else 1
-        self._held_out_sources, self._rewrite, self._make = held_out_sources, rewrite, make
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self.tokenizer, self.buckets, self.seed = tokenizer, buckets, seed
+        self._held_out_sources = held_out_sources
+        self._file, self._reading = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self._offsets: list[np.ndarray] = []  # for each chunk, where each shard's block starts
         num_shards = max(1, math.ceil(expected_pairs / PAIRS_IN_A_SHARD))
         self._counts = np.zeros((num_shards, len(buckets.lengths)), np.int64)
@@ -79,12 +76,19 @@ class EncodedCorpus:
         self.in_targets = np.zeros(tokenizer.vocab_size, bool)  # for each piece
         self.add(pairs)
 
-    def add(self, pairs: Iterable[Pair], times: float = 1.0) -> Tally:
-        """Take in a further corpus. An epoch has each of its pairs `times` times, on average."""
+    def add(
+        self,
+        pairs: Iterable[Pair],
+        times: float = 1.0,
+        rewrite: Callable[[Pair], Pair] | None = None,
+    ) -> Tally:
+        """Take in a further corpus. An epoch has each of its pairs `times` times, on average.
+
+        `rewrite` changes each pair before it is tokenised.
+        """
         self._tallies.append(tally := Tally())
         for chunk in _chunks(self._with_text(pairs, tally)):
-            chunk = list(map(self._rewrite, chunk)) if self._rewrite else chunk
-            sources, targets = self._encode(chunk, self._make(chunk) if self._make else [], tally)
+            sources, targets = self._encode(list(map(rewrite, chunk)) if rewrite else chunk, tally)
             self.in_targets[targets.ids] = True
             count = len(sources)
             order = np.arange(count) if times == 1 else self._rng.permutation(count)
@@ -94,13 +98,12 @@ class EncodedCorpus:
                 self._deal(sources.select(rows), targets.select(rows))
             tally.in_an_epoch += total
         self._batches_in_shard = self.buckets.count_batches(self._counts).sum(axis=1)
-        self._batches_per_epoch = int(self._batches_in_shard.sum())
-        self.steps_per_epoch = math.ceil(self._batches_per_epoch / self._batches_in_a_step)
+        self.steps_per_epoch = int(self._batches_in_shard.sum())
         return tally
 
     @property
     def kept(self) -> int:
-        """The number of pairs that are trained on, without repeats and made ones."""
+        """The number of pairs that are trained on, without repeats."""
         return sum(tally.kept for tally in self._tallies)
 
     @property
@@ -109,23 +112,17 @@ class EncodedCorpus:
         return sum((tally.dropped for tally in self._tallies), collections.Counter())
 
     def fullest_batches(self) -> list[tuple[int, int]]:
-        """For each bucket in use, the most pairs in a step and their greatest length."""
+        """For each bucket in use, the most pairs in a batch and their greatest length."""
         counts, sizes = self._counts.max(axis=0), self.buckets.sizes
         rows = sizes if self.buckets.fixed_shapes else np.minimum(counts, sizes)
-        rows = rows * self._batches_in_a_step
         return [(int(rows[i]), int(self.buckets.lengths[i])) for i in np.flatnonzero(counts)]
 
-    def steps(self, first_step: int = 0, rare_words: float = 0) -> Iterator[tuple[Batch, ...]]:
-        """Yield the one or two batches of each step. Two may be from different epochs."""
-        batches = self.batches(first_step * self._batches_in_a_step, rare_words)
-        return zip(*[batches] * self._batches_in_a_step, strict=True)
-
-    def batches(self, first_step: int = 0, rare_words: float = 0) -> Iterator[Batch]:
+    def batches(self, first_step: int = 0, vary: Variation | None = None) -> Iterator[Batch]:
         """Yield the batches of epoch after epoch, after the first `first_step` of them.
 
-        Each epoch puts the rare words of the `sample` into `rare_words` more of its sentences.
+        `vary` changes the pairs of the `sample` anew for each epoch.
         """
-        first_epoch, skip = divmod(first_step, self._batches_per_epoch)
+        first_epoch, skip = divmod(first_step, self.steps_per_epoch)
         for epoch in itertools.count(first_epoch):
             order = np.random.default_rng([self.seed, 1, epoch]).permutation(
                 len(self._batches_in_shard)
@@ -137,9 +134,9 @@ class EncodedCorpus:
                 sources, targets = self._load(shard)
                 rng = np.random.default_rng([self.seed, 2, epoch, shard])
                 groups = self.buckets.group(sources.lengths, targets.lengths, rng)
-                if rare_words and shard == 0:
+                if vary and shard == 0:
                     before = np.maximum(sources.lengths, targets.lengths)
-                    sources, targets = self._rare_words(rare_words, self.buckets.max_length, rng)
+                    sources, targets = vary(sources, targets, self.buckets.room(before), rng)
                     now = np.maximum(sources.lengths, targets.lengths)
                     groups = self.buckets.regroup(groups, before, now)
                 for rows in groups[skip:]:
@@ -149,17 +146,8 @@ class EncodedCorpus:
                 skip = 0
 
     def sample(self) -> tuple[Sequences, Sequences]:
-        """The sources and the targets of one shard."""
+        """The sources and the targets of the first shard. Later pairs go to its end."""
         return self._load(0)
-
-    @functools.cached_property
-    def links(self) -> Links:
-        """The pieces of that sample that translate each other."""
-        return links_of(*self.sample())
-
-    @functools.cached_property
-    def _rare_words(self) -> RareWords:
-        return RareWords(self.sample(), self.tokenizer)
 
     def close(self) -> None:
         """Free the disk space."""
@@ -175,18 +163,14 @@ class EncodedCorpus:
             else:
                 yield pair
 
-    def _encode(
-        self, chunk: list[Pair], made: list[Pair], tally: Tally
-    ) -> tuple[Sequences, Sequences]:
-        pairs = chunk + made
+    def _encode(self, pairs: list[Pair], tally: Tally) -> tuple[Sequences, Sequences]:
         sources = Sequences.of(self.tokenizer.encode([pair[0] for pair in pairs]))
         targets = Sequences.of(self.tokenizer.encode([pair[1] for pair in pairs], target=True))
         limit = self.buckets.max_length
         rows = np.flatnonzero(np.maximum(sources.lengths, targets.lengths) <= limit)
-        kept = int(np.count_nonzero(rows < len(chunk)))
-        if kept < len(chunk):
-            tally.dropped[f"over the limit of {limit} tokens (--max-seq-len)"] += len(chunk) - kept
-        tally.kept, tally.made = tally.kept + kept, tally.made + len(rows) - kept
+        if too_long := len(pairs) - len(rows):
+            tally.dropped[f"over the limit of {limit} tokens (--max-seq-len)"] += too_long
+        tally.kept += len(rows)
         return sources.select(rows), targets.select(rows)
 
     def _deal(self, sources: Sequences, targets: Sequences) -> None:
@@ -202,10 +186,12 @@ class EncodedCorpus:
         self._offsets.append(np.array([*offsets, self._file.tell()]))
 
     def _load(self, shard: int) -> tuple[Sequences, Sequences]:
-        blocks = []
+        blocks = [[np.zeros(0, np.int32)] * 4]
         for offsets in self._offsets:
-            self._file.seek(offsets[shard])
-            block = np.frombuffer(self._file.read(offsets[shard + 1] - offsets[shard]), np.int32)
+            with self._reading:  # each dataset reads on a thread of its own
+                self._file.seek(offsets[shard])
+                data = self._file.read(offsets[shard + 1] - offsets[shard])
+            block = np.frombuffer(data, np.int32)
             count, block = block[0], block[1:]
             blocks.append(np.split(block, [count, 2 * count, 2 * count + block[:count].sum()]))
         source_lengths, target_lengths, sources, targets = map(

@@ -6,15 +6,14 @@ bakery". To keep the grammar, it goes only between such neighbours as it has had
 """
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_transformer.data.alignment import Aligner, Block, fits
 from keras_transformer.data.batching import Sequences
-from keras_transformer.text.tokenizers.tokenizer import Tokenizer
-from keras_transformer.text.words import split_words
+from keras_transformer.data.word_alignment import AlignedCorpus, WordAlignment, Words
+from keras_transformer.text.reserved import TOKENS
 
 _RARE = 40  # occurrences, at the most
 _SURE = 4  # a translation that was seen less often may be a wrong link, and is used less
@@ -22,10 +21,8 @@ _FUNCTION_WORDS = 60  # this many of the most frequent words are told apart as n
 _FUNCTION_WORD = 0.05  # occurrences for each sentence. A word with more is not replaced
 _REACH = 3  # how many words ahead an article may stand
 _MOST_REPLACED = 0.5  # of the places of one kind
-_PAIRS_AT_ONCE = 2000
 
-Word = tuple[int, ...]  # the ids of its pieces
-Entry = tuple[Word, Word]  # some source words, and their translation
+Entry = tuple[tuple[int, ...], tuple[int, ...]]  # the ids of some words, and of their translation
 
 
 class _Found(NamedTuple):
@@ -34,15 +31,29 @@ class _Found(NamedTuple):
     entry: Entry
     frame: Any  # what their neighbours are like
     common: bool
-    place: tuple[int, ...]  # the row, and on each side the first piece and the one after the last
+    place: list[int]  # the row, and on each side the first piece and the one after the last
 
 
 class RareWords:
-    """Knows the rare words of some pairs, and the places in those pairs that they fit."""
+    """Puts each rare word, with its translation, in the place of common ones that it fits.
 
-    def __init__(self, sample: tuple[Sequences, Sequences], tokenizer: Tokenizer) -> None:
-        self._sample = sample
-        found = list(_aligned_words(sample, tokenizer))
+    Give it to `Corpus.dataset` or `Corpus.batches` as `rare_words`.
+
+    Args:
+        corpus: A `Corpus`. Up to about 100,000 of its pairs are varied.
+        times: How often an epoch puts in each rare word, at the most.
+        stop: The step from which the pairs are left as they are, or a function that says whether
+            a step is. A run should end on the corpus's own sentences.
+    """
+
+    def __init__(
+        self,
+        corpus: AlignedCorpus,
+        times: float = 8.0,
+        stop: int | Callable[[int], bool] | None = None,
+    ) -> None:
+        self.times, self.stop = times, stop
+        found = _aligned_words(corpus.alignment)
         places = collections.Counter(x.frame for x in found if x.common)
         wanted = _wanted(found, places)
 
@@ -58,25 +69,29 @@ class RareWords:
         self._starts, self._totals = (np.cumsum(totals) - totals)[frames], totals[frames]
         self._chances = self._totals / np.bincount(frames)[frames]
 
+    def has_stopped(self, step: int) -> bool:
+        """Whether the batch of `step` has the corpus's own sentences."""
+        if self.stop is None:
+            return False
+        return self.stop(step) if callable(self.stop) else step >= self.stop
+
     def __call__(
-        self, times: float, max_length: int, rng: np.random.Generator
+        self, sources: Sequences, targets: Sequences, room: np.ndarray, rng: np.random.Generator
     ) -> tuple[Sequences, Sequences]:
-        """The pairs, with each rare word put in up to about `times` times."""
-        chances = np.minimum(times * self._chances, _MOST_REPLACED)
+        """Vary the pairs that were aligned. One that would outgrow its `room` stays as it is."""
+
+        def put(places: np.ndarray, choices: np.ndarray) -> tuple[Sequences, Sequences]:
+            (rows, a, b, c, d), new = places.T, [side.select(choices) for side in self._entries]
+            return sources.replaced(rows, a, b, new[0]), targets.replaced(rows, c, d, new[1])
+
+        chances = np.minimum(self.times * self._chances, _MOST_REPLACED)
         taken = np.flatnonzero(rng.random(len(chances)) < chances)
         points = self._starts[taken] + rng.random(len(taken)) * self._totals[taken]
         choices = np.searchsorted(self._ends, points).clip(max=len(self._ends) - 1)
         places = self._places[taken]
-        varied = self._put(places, choices)
-        fit = np.maximum(*(side.lengths for side in varied))[places[:, 0]] <= max_length
-        return varied if fit.all() else self._put(places[fit], choices[fit])
-
-    def _put(self, places: np.ndarray, choices: np.ndarray) -> tuple[Sequences, Sequences]:
-        (sources, targets), rows = self._sample, places[:, 0]
-        return (
-            sources.replaced(rows, places[:, 1], places[:, 2], self._entries[0].select(choices)),
-            targets.replaced(rows, places[:, 3], places[:, 4], self._entries[1].select(choices)),
-        )
+        varied = put(places, choices)
+        fit = (np.maximum(*(side.lengths for side in varied)) <= room)[places[:, 0]]
+        return varied if fit.all() else put(places[fit], choices[fit])
 
 
 def _wanted(found: list[_Found], places: dict[Any, int]) -> dict[Any, dict[Entry, float]]:
@@ -96,73 +111,68 @@ def _wanted(found: list[_Found], places: dict[Any, int]) -> dict[Any, dict[Entry
     return wanted
 
 
-def _aligned_words(sample: tuple[Sequences, Sequences], tokenizer: Tokenizer) -> Iterator[_Found]:
-    source, target = (_Side(side, tokenizer) for side in sample)
-    pairs = list(zip(source.rows, target.rows, strict=True))
-    aligner = Aligner(pairs[i] for i in np.random.default_rng(0).permutation(len(pairs)))
-    usable = [row for row, pair in enumerate(pairs) if fits(pair)]
-    reserved = set(tokenizer.reserved_ids)
+def _aligned_words(alignment: WordAlignment) -> list[_Found]:
+    """The blocks that end in a word with content, and have no reserved token."""
+    (source, target), (a, b, c, d) = alignment.words, alignment.blocks.T
+    most = max(_FUNCTION_WORD * len(alignment.sentences[0]), 2 * _RARE)
+    usable = source.counts[b - 1] <= most
+    for words, start, stop in ((source, a, b), (target, c, d)):
+        usable &= words.each(lambda text: any(map(str.isalpha, text)))[stop - 1]
+        usable &= ~_any_in(words.each(lambda text: any(x in TOKENS for x in text)), start, stop)
+    a, b, c, d = alignment.blocks[usable].T
 
-    def describe(row: int, block: Block) -> Iterator[_Found]:
-        (first, second), (a, b, c, d) = pairs[row], block
-        entry = sum(first[a:b], ()), sum(second[c:d], ())
-        if (
-            source.counts[first[b - 1]] <= max(_FUNCTION_WORD * len(pairs), 2 * _RARE)
-            and source.has_letters(first[b - 1])
-            and target.has_letters(second[d - 1])
-            and reserved.isdisjoint(entry[0] + entry[1])
-        ):
-            frame = source.frame(first, a, b), target.frame(second, c, d), target.cues(second, c)
-            common = min(source.counts[word] for word in first[a:b]) > _RARE
-            i, j = sum(map(len, first[:a])), sum(map(len, second[:c]))
-            yield _Found(entry, frame, common, (row, i, i + len(entry[0]), j, j + len(entry[1])))
-
-    for start in range(0, len(usable), _PAIRS_AT_ONCE):
-        rows = usable[start : start + _PAIRS_AT_ONCE]
-        for row, blocks in zip(rows, aligner.blocks([pairs[row] for row in rows]), strict=True):
-            for block in blocks:
-                yield from describe(row, block)
+    rows, entries, places = source.rows[a], [], []
+    for words, sentences, start, stop in zip(
+        alignment.words, alignment.sentences, (a, c), (b, d), strict=True
+    ):
+        ids, first, last = tuple(sentences.ids.tolist()), words.starts[start], words.starts[stop]
+        entries.append([ids[i:j] for i, j in zip(first.tolist(), last.tolist(), strict=True)])
+        places += [first - sentences.starts[rows], last - sentences.starts[rows]]
+    frames = [*_frame(source, a, b), *_frame(target, c, d), *_cues(target, c)]
+    return list(
+        map(
+            _Found,
+            zip(*entries, strict=True),
+            zip(*(column.tolist() for column in frames), strict=True),
+            (~_any_in(source.counts <= _RARE, a, b)).tolist(),
+            np.stack([rows, *places], axis=1).tolist(),
+        )
+    )
 
 
-class _Side:
-    """The sentences of one language, as words. In a script without spaces, each piece is one."""
+def _frame(words: Words, start: np.ndarray, stop: np.ndarray) -> list[np.ndarray]:
+    """The kinds of the words around each `start:stop`, and whether a space comes before it."""
+    kinds = np.where(_is_function_word(words), 2 + words.types, words.each(_has_capital))
+    spaces = words.each(lambda text: text.startswith(" "))
+    return [_beside(words, kinds, start, -1), _beside(words, kinds, stop - 1, 1), spaces[start]]
 
-    def __init__(self, sentences: Sequences, tokenizer: Tokenizer) -> None:
-        # Bytes and special tokens are written in angle brackets.
-        pieces = ["" if piece.startswith("<") else piece for piece in tokenizer.vocabulary]
-        goes_on = [bool(x) and split_words(f"a{x[0]}")[1] != "a" for x in pieces]
-        is_open = [x == "▁" or (bool(x) and split_words(f"{x}a")[-2] != "a") for x in pieces]
 
-        def words(ids: list[int]) -> list[Word]:
-            row: list[Word] = []
-            for piece in ids:
-                if row and goes_on[piece] and is_open[row[-1][-1]]:
-                    row[-1] += (piece,)
-                else:
-                    row.append((piece,))
-            return row
+def _cues(words: Words, start: np.ndarray) -> list[np.ndarray]:
+    """What tells the class and the gender of each word: an article, an ending, a capital."""
+    function_words = np.where(_is_function_word(words), words.types, -1)
+    article = np.full(len(start), -1)
+    for distance in range(1, _REACH + 1):  # the nearest one
+        article = np.where(article < 0, _beside(words, function_words, start, -distance), article)
+    endings = words.each(lambda text: ord(text[-1]) if text else 0, int)
+    return [article, _beside(words, endings, start, -1), words.each(_has_capital)[start]]
 
-        self.rows = [words(sentences.row(i)[:-1]) for i in range(len(sentences))]
-        self.counts = collections.Counter(word for row in self.rows for word in row)
-        self._texts = {word: "".join(pieces[i] for i in word) for word in self.counts}
-        self._function_words = {word for word, _ in self.counts.most_common(_FUNCTION_WORDS)}
 
-    def has_letters(self, word: Word) -> bool:
-        return any(map(str.isalpha, self._texts[word]))
+def _beside(words: Words, values: np.ndarray, places: np.ndarray, offset: int) -> np.ndarray:
+    """The value of the word at `offset` from each of `places`, or -1 outside its sentence."""
+    rows, others = words.rows[places], places + offset
+    inside = (words.firsts[rows] <= others) & (others < words.firsts[rows + 1])
+    return np.where(inside, values[np.where(inside, others, places)], -1)
 
-    def frame(self, row: Sequence[Word], start: int, stop: int) -> Any:
-        """The kinds of the words around `row[start:stop]`, and whether a space comes before it."""
-        around = (self._kind(row[i]) if 0 <= i < len(row) else None for i in (start - 1, stop))
-        return *around, self._texts[row[start]].startswith("▁")
 
-    def cues(self, row: Sequence[Word], start: int) -> Any:
-        """What tells the class and the gender of `row[start]`: an article, an ending, a capital."""
-        before = row[max(0, start - _REACH) : start][::-1]
-        article = next((word for word in before if word in self._function_words), None)
-        return article, self._texts[before[0]][-1:] if before else None, self._capital(row[start])
+def _any_in(flags: np.ndarray, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+    before = np.append(0, np.cumsum(flags))
+    return before[stop] > before[start]
 
-    def _kind(self, word: Word) -> Word | bool:
-        return word if word in self._function_words else self._capital(word)
 
-    def _capital(self, word: Word) -> bool:
-        return self._texts[word].lstrip("▁")[:1].isupper()
+def _is_function_word(words: Words) -> np.ndarray:
+    by_count = np.argsort(-np.bincount(words.types), kind="stable")
+    return np.isin(words.types, by_count[:_FUNCTION_WORDS])
+
+
+def _has_capital(text: str) -> bool:
+    return text.lstrip()[:1].isupper()

@@ -4,11 +4,13 @@
 sentences again and again then cannot learn them by heart, and sees rare words in more places.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
-from keras_transformer.data.aligned_embeddings import Links
 from keras_transformer.data.batching import Batch, Sequences
 from keras_transformer.data.context_embeddings import group_by_context
+from keras_transformer.data.word_alignment import AlignedCorpus
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 _SURE = 0.25  # the least weight of a link
@@ -17,18 +19,30 @@ _CHOICES = 10  # for each link. With more, too many sentences lose their grammar
 _WIDTH, _LINKS_AT_ONCE = 128, 512
 
 
-class Swapper:
-    """Knows which pieces translate each other, and which such pairs stand in like contexts."""
+class WordSwaps:
+    """A transform that swaps aligned words for like ones, on both sides of a batch.
+
+    Args:
+        corpus: A `Corpus`.
+        share: Of the aligned words. Function words and protected spans stay.
+        progress: From a step to the share of the run that is before it. Endings and articles are
+            not adjusted, so with it the swaps fade from the middle, and the last tenth has none.
+    """
 
     def __init__(
-        self, sample: tuple[Sequences, Sequences], links: Links, tokenizer: Tokenizer
+        self,
+        corpus: AlignedCorpus,
+        share: float = 0.3,
+        progress: Callable[[int], float] | None = None,
     ) -> None:
+        self.share, self.progress = share, progress
+        sample, tokenizer, links = corpus.sample, corpus.tokenizer, corpus.alignment.links.tocoo()
         self._size = size = tokenizer.vocab_size
         is_word = np.array([_is_word(piece) for piece in tokenizer.vocabulary])
         is_word[list(tokenizer.reserved_ids)] = False
         is_rare = np.bincount(sample[0].ids, minlength=size) < _FUNCTION_WORD * len(sample[0])
-        first, second, weights = links
-        sure = (weights[:, 0] > _SURE) & is_word[first] & is_word[second] & is_rare[first]
+        first, second = links.row.astype(np.int64), links.col
+        sure = (links.data > _SURE) & is_word[first] & is_word[second] & is_rare[first]
         self._keys = np.unique(first[sure] * size + second[sure])  # sorted, to be searched
         self._sources, self._targets = np.divmod(self._keys, size)
         self._choices = self._like_links(sample, tokenizer)
@@ -52,8 +66,11 @@ class Swapper:
             place[:] = np.where(np.take_along_axis(fits, best, 1), best, place)
         return choices
 
-    def __call__(self, batch: Batch, share: float, rng: np.random.Generator) -> Batch:
-        """A copy of `batch` in which about `share` of the linked pieces are swapped."""
+    def __call__(self, batch: Batch, rng: np.random.Generator, step: int) -> Batch:
+        """A copy of `batch` in which some of the linked pieces are swapped."""
+        left = 0.9 - self.progress(step) if self.progress else 1.0
+        if (share := self.share * min(left / 0.4, 1.0)) <= 0:
+            return batch
         (source, target_in), labels = batch
         rows, columns = np.nonzero(np.isin(source, self._sources))
         keys = source[rows, columns, None].astype(np.int64) * self._size + labels[rows]

@@ -6,38 +6,56 @@ late in a run, when it can tell them apart, a label counts for less the less lik
 Dropout is lowered with it, so that the model ends on inputs more like those that it will decode.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import keras
-import tensorflow as tf
 
-from keras_transformer.fitting.consistency import other_pass
+from keras_transformer.fitting.loss import SmoothedCrossentropy
 from keras_transformer.keras_internals import all_layers
-from keras_transformer.layers.dropout import Dropout
-from keras_transformer.layers.types import Tensor
 
-_LEAST_WEIGHT = 0.2  # so that rare words are still learned
 _LESS_DROPOUT = 0.1
 
 
-class Focus:
-    """While on, lowers `model`'s dropout, and weighs a label's gradient by `2p / (1 + p)`."""
+class Focus(keras.callbacks.Callback):
+    """A callback that turns on the loss's `focus` late in `fit`, and lowers dropout by 0.1.
 
-    def __init__(self, model: keras.Model) -> None:
-        self._on = tf.Variable(0.0, trainable=False)
-        for layer in all_layers(model):
-            if isinstance(layer, Dropout):
-                layer.current_rate = self._dropout_rate
+    The step is then traced once more. Both are as they were when `fit` ends. It raises the
+    validation loss, so judge the model by its accuracy or its BLEU.
 
-    def switch(self, on: bool) -> None:
-        """Takes effect at the next step, with no new trace."""
-        self._on.assign(float(on))
+    Args:
+        start: The number of updates after which it starts, or a function that is given that number
+            and says whether it has.
+    """
 
-    def _dropout_rate(self, rate: float) -> Tensor:
-        return tf.maximum(rate - _LESS_DROPOUT * self._on, 0.0)
+    def __init__(self, start: int | Callable[[int], bool]) -> None:
+        super().__init__()
+        self.start = start
+        self._before: list[tuple[Any, str, Any]] = []  # each owner, attribute and value
 
-    def __call__(self, losses: Tensor, log_probabilities: Tensor, twice: bool) -> Tensor:
-        """`losses` with the same values, for the log. With `twice`, the rows are two passes."""
-        p = tf.exp(tf.stop_gradient(log_probabilities))
-        if twice:  # the consistency loss's gradient takes a token's two passes to count the same
-            p = (p + other_pass(p)) / 2
-        weights = tf.where(self._on > 0, tf.maximum(2 * p / (1 + p), _LEAST_WEIGHT), 1.0)
-        return weights * losses + tf.stop_gradient((1 - weights) * losses)
+    def on_train_begin(self, logs: Any = None) -> None:
+        if not isinstance(self.model.loss, SmoothedCrossentropy):
+            raise ValueError(f"`Focus` needs a `SmoothedCrossentropy`. Received: {self.model.loss}")
+        self.on_train_end()  # an interrupted `fit` does not call it
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if not self._before and self._is_due(int(self.model.optimizer.iterations)):
+            dropouts = [x for x in all_layers(self.model) if isinstance(x, keras.layers.Dropout)]
+            changes = [(x, "rate", max(x.rate - _LESS_DROPOUT, 0.0)) for x in dropouts]
+            self._before = self._apply([(self.model.loss, "focus", True), *changes])
+
+    def on_train_end(self, logs: Any = None) -> None:
+        if self._before:
+            self._apply(self._before)
+            self._before = []
+
+    def _is_due(self, step: int) -> bool:
+        return self.start(step) if callable(self.start) else step >= self.start
+
+    def _apply(self, changes: list[tuple[Any, str, Any]]) -> list[tuple[Any, str, Any]]:
+        """Make the changes, and return those that undo them."""
+        before = [(owner, name, getattr(owner, name)) for owner, name, _ in changes]
+        for change in changes:
+            setattr(*change)
+        self.model.make_train_function(force=True)  # the old graph holds the old values
+        return before

@@ -12,8 +12,8 @@ import tensorflow as tf
 
 from keras_transformer import keras_internals
 from keras_transformer.fitting.consistency import other_pass
+from keras_transformer.fitting.sampled_vocabulary import SampledVocabulary
 from keras_transformer.fitting.token_scores import TokenScores, token_mean
-from keras_transformer.fitting.vocabulary_sample import Drawn
 from keras_transformer.layers.types import Tensor
 from keras_transformer.protocols import CompiledModel
 from keras_transformer.serialization.overrides import projects_plainly
@@ -38,24 +38,38 @@ def applies(model: CompiledModel) -> bool:
     )
 
 
+def sampler(model: CompiledModel) -> Any:
+    """The loss's `VocabularySampler`, if a training step can use it. XLA needs fixed shapes."""
+    given = getattr(model.loss, "sampler", None)
+    if given is None or model.jit_compile or not applies(model):
+        return None
+    if len(given.counts) != (size := model.output_projection.vocab_size):
+        raise ValueError(
+            f"The sampler needs a count for each of the {size} ids. Received: {len(given.counts)}"
+        )
+    return given
+
+
 def compute(
-    model: CompiledModel, x: Any, y: Tensor, training: bool, consistency: float, drawn: Drawn | None
+    model: CompiledModel,
+    x: Any,
+    y: Tensor,
+    training: bool,
+    consistency: float,
+    sample: SampledVocabulary | None,
 ) -> tuple[Tensor, Callable[[], object]]:
     """The mean loss of the batch's tokens, and a function that adds them to the metrics."""
     keras_internals.clear_losses(model)
     hidden = model.decoder_output(x, training=training)
     hidden = tf.reshape(hidden, [-1, hidden.shape[-1]])  # [tokens, d_model]
     keep = tf.reshape(model.real_labels(y) & model.compute_mask(x, None), [-1])
-    labels = tf.reshape(tf.cast(y, tf.int32), [-1])
+    labels = tf.maximum(tf.reshape(tf.cast(y, tf.int32), [-1]), 0)  # negative ones are padding
     if not model.jit_compile:  # XLA needs shapes that do not depend on the data
         real = tf.where(keep)[:, 0]
         hidden, labels, keep = (tf.gather(t, real) for t in (hidden, labels, keep))
     weights = tf.cast(keep, tf.float32)
     projection = labels, hidden, model.output_matrix, model.output_projection.bias
-    sample = {} if drawn is None else {"drawn": drawn}  # a subclass of the loss may not take it
-    losses, scores = model.loss.from_projection(*projection, consistency=consistency, **sample)
-    if training and model.focus:
-        losses = model.focus(losses, scores.log_probability, twice=bool(consistency))
+    losses, scores = model.loss.from_projection(*projection, consistency=consistency, sample=sample)
     loss = token_mean(losses, weights)
     loss += sum(tf.reduce_sum(tf.cast(extra, loss.dtype)) for extra in model.losses)
 
@@ -72,54 +86,52 @@ def terms(
     matrix: Tensor,
     bias: Tensor | None,
     consistency: float,
-    drawn: Drawn | None,
-) -> tuple[tuple[Tensor, Tensor, Tensor], TokenScores]:
+    sample: SampledVocabulary | None,
+) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor, TokenScores]:
     """The logsumexp, the label's logit and the mean of each row of `hidden matrixᵀ + bias`.
 
     The last two are products with one row and with the mean row, so only the first touches
-    `[tokens, vocabulary]`. With `drawn`, the first and the last are estimates from those pieces.
+    `[tokens, vocabulary]`. With `sample`, the first and the last are estimates from those pieces.
+    After them come zeros whose gradient is that of the `consistency` loss, and the labels' scores.
     """
     matrix = tf.convert_to_tensor(matrix)
     if bias is not None:
         bias = tf.cast(tf.convert_to_tensor(bias), tf.float32)
     shift = bias
-    if drawn is not None:
-        labels = tf.gather(drawn.places, labels)
-        matrix = tf.gather(matrix, drawn.ids)
-        shift = tf.math.log(drawn.stands_for)
+    if sample is not None:
+        labels = tf.gather(sample.places, labels)
+        matrix = tf.gather(matrix, sample.ids)
+        shift = tf.math.log(sample.stands_for)
         if bias is not None:
-            bias = tf.gather(bias, drawn.ids)
+            bias = tf.gather(bias, sample.ids)
             shift += bias
 
     def mean_of(rows: Tensor) -> Tensor:
-        if drawn is None:
+        if sample is None:
             return tf.reduce_mean(rows, axis=0)
-        return tf.tensordot(drawn.stands_for / tf.reduce_sum(drawn.stands_for), rows, 1)
+        return tf.tensordot(sample.stands_for / tf.reduce_sum(sample.stands_for), rows, 1)
 
     narrow = tf.cast(matrix, hidden.dtype)
-    normalizer, is_top = _projected_logsumexp(hidden, narrow, shift, labels, consistency)
+    normalizer, pull, is_top = _projected_logsumexp(hidden, narrow, shift, labels, consistency)
     hidden, matrix = tf.cast(hidden, tf.float32), tf.cast(matrix, tf.float32)
     chosen = tf.reduce_sum(hidden * tf.gather(matrix, labels), axis=-1)
     mean = tf.reduce_sum(hidden * mean_of(matrix), axis=-1)
     if bias is not None:
         chosen, mean = chosen + tf.gather(bias, labels), mean + mean_of(bias)
-    return (normalizer, chosen, mean), TokenScores(chosen - normalizer, is_top > 0)
+    return (normalizer, chosen, mean), pull, TokenScores(chosen - normalizer, is_top > 0)
 
 
 def _projected_logsumexp(
     hidden: tf.Tensor, matrix: tf.Tensor, bias: Any, labels: tf.Tensor, consistency: float = 0.0
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """`logsumexp(hidden matrixᵀ + bias)` for each row, and 1.0 where no logit beats the label's.
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """`logsumexp(hidden matrixᵀ + bias)` for each row; zeros; and 1.0 where the label's is top.
 
     The gradient is written by hand. It is the softmax times a factor for each row, and moving that
     factor onto the narrow operands saves every pass over `[tokens, vocabulary]` but the products.
 
-    With `consistency`, the rows are two passes over the same tokens, and the gradient includes that
-    of `consistency.disagreement`. That is linear in the softmax, so it too moves onto the operands.
+    With `consistency`, the rows are two passes over the same tokens, and the zeros have the
+    gradient of `consistency.disagreement`. It is linear in the softmax, so it moves likewise.
     """
-
-    def pulled(rows: tf.Tensor) -> tf.Tensor:
-        return rows + consistency * (rows - other_pass(rows)) if consistency else rows
 
     @tf.custom_gradient
     def forward(hidden: tf.Tensor, matrix: tf.Tensor, *bias: tf.Tensor) -> Any:
@@ -132,18 +144,22 @@ def _projected_logsumexp(
             softmax = tf.nn.softmax(logits)
         normalizer = highest - tf.math.log(tf.reduce_max(softmax, axis=1))
 
-        def gradient(upstream: tf.Tensor, _: Any) -> list[tf.Tensor]:
-            factor, narrow = (
-                tf.cast(upstream[:, None], hidden.dtype),
-                tf.cast(softmax, hidden.dtype),
-            )
+        def gradient(upstream: tf.Tensor, of_pull: tf.Tensor, _: Any) -> list[tf.Tensor]:
+            def weighted(rows: tf.Tensor) -> tf.Tensor:
+                result = tf.cast(upstream[:, None], rows.dtype) * rows
+                if consistency:
+                    pull = tf.cast(consistency * of_pull[:, None], rows.dtype)
+                    result += pull * (rows - other_pass(rows))
+                return result
+
+            narrow = tf.cast(softmax, hidden.dtype)
             return [
-                factor * pulled(tf.matmul(narrow, matrix)),
-                tf.matmul(narrow, factor * pulled(hidden), transpose_a=True),
+                weighted(tf.matmul(narrow, matrix)),
+                tf.matmul(narrow, weighted(hidden), transpose_a=True),
                 *(tf.matmul(upstream[None], softmax)[0] for _ in bias),
             ]
 
-        return (normalizer, is_top), gradient
+        return (normalizer, tf.zeros_like(normalizer), is_top), gradient
 
     biases = [] if bias is None else [bias]
     return forward(hidden, matrix, *biases)

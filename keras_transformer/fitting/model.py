@@ -1,12 +1,19 @@
 """The base of the models: Keras' `compile` and `fit`, made to count tokens and not sentences."""
 
+import functools
+import inspect
 import math
+import warnings
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_transformer import keras_internals
+from keras_transformer.errors import InputError
+from keras_transformer.fitting.metrics import for_each_token
+from keras_transformer.fitting.probabilities import refuse_probability_readers
+from keras_transformer.fitting.token_scores import note_padding
 from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
 from keras_transformer.layers.base import BaseLayer
 from keras_transformer.layers.decoder import Decoder
@@ -21,19 +28,22 @@ from keras_transformer.serialization.quantized import quick_collections
 class SequenceModel(BaseLayer, keras_internals.Model):
     """A model that ends in a `decoder` and an `output_projection`, and predicts token ids.
 
-    Labels that are `pad_id` count in no loss or metric. On the TensorFlow backend every other token
-    counts the same, whichever batch or device it is on.
+    Labels that are `pad_id` or negative count in no loss or metric. On the TensorFlow backend every
+    other token counts the same, whichever batch or device it is on.
     """
 
     decoder: Decoder
     output_projection: OutputProjection
-    attention_guide: Any = None  # an `AttentionGuide`, which `train` sets for a new model
-    vocabulary_sample: Any = None  # and a `VocabularySample`
-    focus: Any = None  # and a `Focus`
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**{"autocast": False, **kwargs})  # ids may arrive as floats
         self.seed_generator = keras.random.SeedGenerator()  # for scheduled sampling
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        logits = super().__call__(*args, **kwargs)
+        if ops.is_tensor(logits):
+            note_padding(logits, self.decoder.embedding)
+        return logits
 
     @property
     def pad_id(self) -> Any:
@@ -81,8 +91,8 @@ class SequenceModel(BaseLayer, keras_internals.Model):
                 small model's operations are too short to share between cores; its parts are not.
             scheduled_sampling: The share of the decoder's inputs to replace, in training, with the
                 model's own predictions.
-            consistency: Pass each batch through the model twice, with different dropout, and pull
-                each pass's predictions towards the other's with this weight. A step takes up to
+            consistency: The weight of an R-Drop loss: each batch passes through the model twice,
+                with different dropout, and the two predictions should agree. A step takes up to
                 twice the time and memory. The reported loss leaves this term out.
         """
         if not 0 <= scheduled_sampling <= 1:
@@ -98,6 +108,9 @@ class SequenceModel(BaseLayer, keras_internals.Model):
             raise ValueError(f"These options need the TensorFlow backend: {STEP_OPTIONS}")
         if _on_tensorflow() and kwargs.get("jit_compile", "auto") == "auto":
             kwargs["jit_compile"] = False
+        given = _arguments(super().compile, args, kwargs)
+        metrics = given.get("metrics"), given.get("weighted_metrics")
+        refuse_probability_readers(given.get("loss"), metrics)
         super().compile(*args, **kwargs)
         if consistency and getattr(self.loss, "reduction", None) == "sum":
             self.consistency = 0.0
@@ -111,16 +124,29 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         return config and config | {name: getattr(self, name) for name in STEP_OPTIONS}
 
     def compile_from_config(self, config: Config) -> None:
-        self.compile(**keras.saving.deserialize_keras_object(config))
+        try:
+            self.compile(**keras.saving.deserialize_keras_object(config))
+        except InputError as error:  # its weights are sound all the same
+            return warnings.warn(f"The model is loaded but not compiled. {error}", stacklevel=2)
         if self.built and self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
+
+    @functools.wraps(keras.Model.fit)
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        _refuse_class_weight(_arguments(super().fit, args, kwargs))
+        return super().fit(*args, **kwargs)
+
+    @functools.wraps(keras.Model.train_on_batch)
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        _refuse_class_weight(_arguments(super().train_on_batch, args, kwargs))
+        return super().train_on_batch(*args, **kwargs)
 
     def real_labels(self, labels: Tensor) -> Tensor:
         """Bool `[batch, T]`: the labels (ids, or one-hot rows) that are not padding."""
         labels = ops.convert_to_tensor(labels)
         if len(labels.shape) == 3:
             labels = labels[..., 0] if labels.shape[-1] == 1 else ops.argmax(labels, axis=-1)
-        return ops.not_equal(labels, self.decoder.embedding.filler_id)
+        return ops.logical_and(labels >= 0, ops.not_equal(labels, self.decoder.embedding.filler_id))
 
     def compute_loss(
         self,
@@ -131,11 +157,13 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         training: bool = True,
     ) -> Tensor:
         logits, weights = self._mask_logits(y, y_pred), _over_tokens(sample_weight, y_pred)
-        return super().compute_loss(x, y, logits, weights, training)
+        return super().compute_loss(x, _in_range(y), logits, weights, training)
 
     def compute_metrics(self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None) -> Config:
         logits, weights = self._mask_logits(y, y_pred), _over_tokens(sample_weight, y_pred)
-        return super().compute_metrics(x, y, logits, weights)
+        keras_internals.build_metrics(self, y, logits)
+        keras_internals.wrap_metric_functions(self, for_each_token)
+        return super().compute_metrics(x, _in_range(y), logits, weights)
 
     def _mask_logits(self, labels: Tensor, logits: Tensor) -> Tensor:
         # The inputs' mask is not enough: with `ids[:, :-1]` and `ids[:, 1:]`, the end token is a
@@ -197,6 +225,24 @@ class SequenceModel(BaseLayer, keras_internals.Model):
 
 
 STEP_OPTIONS = ("accumulation_steps", "parallel_parts", "scheduled_sampling", "consistency")
+
+
+def _arguments(method: Any, args: Any, kwargs: Config) -> Config:
+    """The arguments of a call by name, however they were passed."""
+    return dict(zip(inspect.signature(method).parameters, args, strict=False)) | kwargs
+
+
+def _refuse_class_weight(arguments: Config) -> None:
+    if arguments.get("class_weight") is not None:
+        raise ValueError(
+            "Keras reads `class_weight` as one class for each row, and here each token has one. "
+            "Give `sample_weight=weights[labels]`, with an array of one weight for each id."
+        )
+
+
+def _in_range(labels: Any) -> Any:
+    """Keras' losses fail on a negative label, even where it is masked."""
+    return ops.maximum(labels, ops.zeros_like(labels)) if ops.is_tensor(labels) else labels
 
 
 def _over_tokens(weights: Any, logits: Any) -> Any:

@@ -8,12 +8,17 @@ import tensorflow as tf
 from keras_transformer import keras_internals
 from keras_transformer.fitting.orthogonal import orthogonalize, orthogonalize_quickly
 from keras_transformer.layers.types import Config, Tensor
+from keras_transformer.runtime import require_tensorflow
 from keras_transformer.serialization.class_names import serializable
 
 
 @serializable
 class FusedAdam(keras_internals.Adam):
     """`keras.optimizers.Adam` with one TensorFlow operation for each variable."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        require_tensorflow(f"`{type(self).__name__}`")
+        super().__init__(*args, **kwargs)
 
     def _update_all(self, gradients: list[Tensor], variables: list[Any], rate: Tensor) -> None:
         grads = [tf.convert_to_tensor(gradient) for gradient in gradients]

@@ -2,21 +2,17 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_transformer import keras_internals
-from keras_transformer.data.batching import Halves
 from keras_transformer.fitting import fused_loss, replicas
 from keras_transformer.fitting.consistency import disagreement, twice
-from keras_transformer.fitting.vocabulary_sample import Drawn
+from keras_transformer.fitting.sampled_vocabulary import SampledVocabulary
 from keras_transformer.layers.any_encoder import any_size
-from keras_transformer.layers.recording import record_attention
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Config, Shape, Tensor
 from keras_transformer.protocols import CompiledModel
@@ -27,21 +23,17 @@ Step = Callable[[Any], Config]  # from data to logs
 
 def train_step(model: CompiledModel, data: Any) -> Config:
     """Make the update of one device on the whole batch, however it is cut up and distributed."""
-    batches = _batches(data)
-    _build(model, *batches[0][:2])
-    replica = tf.distribute.get_replica_context()
-    all_tokens = replica.all_reduce("SUM", sum(_count_tokens(model, batch) for batch in batches))
-    side_by_side = math.ceil(model.parallel_parts / len(batches))  # of each batch
+    x, y, _ = batch = keras.utils.unpack_x_y_sample_weight(data)
+    _build(model, x, y)
+    all_tokens = tf.distribute.get_replica_context().all_reduce("SUM", _count_tokens(model, batch))
+    sampler = fused_loss.sampler(model)
+    sample = sampler and sampler.draw(x, y, model.optimizer.iterations.value, model.pad_id)
+    side_by_side = model.parallel_parts
     num_parts = model.accumulation_steps * side_by_side
-    drawn = None
-    if sample := model.vocabulary_sample:
-        sources, labels = [x[0] for x, _, _ in batches], [y for _, y, _ in batches]
-        drawn = sample.draw(sources, labels, model.optimizer.iterations.value)
 
     def piece_gradients(piece: Tensor) -> list[Tensor | None]:
-        first = piece * side_by_side
-        parts = [_part(b, first + i, num_parts) for b in batches for i in range(side_by_side)]
-        results = [_gradients(model, part, all_tokens, drawn) for part in parts]
+        parts = [_part(batch, piece * side_by_side + i, num_parts) for i in range(side_by_side)]
+        results = [_gradients(model, part, all_tokens, sample) for part in parts]
         # Metrics come last: TensorFlow keeps writes in order, which would serialise the parts.
         for _, record in results:
             record()
@@ -102,16 +94,11 @@ def build_in_scope(model: CompiledModel, data: Any, with_optimizer: bool = False
     """Create the variables that a step on `data` needs. A step that creates any is traced twice."""
     strategy = model.distribute_strategy
     local = keras.tree.map_structure(lambda t: strategy.experimental_local_results(t)[0], data)
-    x, y, _ = _batches(local)[0]
+    x, y, _ = keras.utils.unpack_x_y_sample_weight(local)
     with strategy.scope():
         _build(model, x, y)
         if with_optimizer and not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
-
-
-def _batches(data: Any) -> list[Batch]:
-    batches = data if isinstance(data, Halves) else [data]
-    return [keras.utils.unpack_x_y_sample_weight(batch) for batch in batches]
 
 
 def _build(model: CompiledModel, x: Any, y: Tensor) -> None:
@@ -119,15 +106,17 @@ def _build(model: CompiledModel, x: Any, y: Tensor) -> None:
     if model.built and not metrics_wait:
         return
 
+    has_our_encoder = isinstance(getattr(model, "encoder", model.decoder), Stack)
+
     def shape_of(tensor: Tensor) -> Shape:
-        if isinstance(getattr(model, "encoder", model.decoder), Stack) or tensor is y:
+        if has_our_encoder or tensor is y:
             return None, None, *tensor.shape[2:]
         return any_size(tuple(tensor.shape), keras.backend.standardize_dtype(tensor.dtype))
 
     x, y = keras.tree.map_structure(
         lambda t: None if t is None else keras.KerasTensor(shape_of(t), t.dtype), (x, y)
     )
-    if fused_loss.is_stock(model):  # its output is known, so there is no need to trace it
+    if has_our_encoder and fused_loss.is_stock(model):  # the output is known without a trace
         if not model.built:
             model.build(keras.tree.map_structure(lambda t: t.shape, x))
         logits = keras.KerasTensor((None, None, model.output_projection.vocab_size))
@@ -150,20 +139,14 @@ def _count_tokens(model: CompiledModel, batch: Batch) -> Tensor:
 
 
 def _gradients(
-    model: CompiledModel, part: Batch, all_tokens: Tensor, drawn: Drawn | None
+    model: CompiledModel, part: Batch, all_tokens: Tensor, sample: SampledVocabulary | None
 ) -> tuple[list[Tensor], Any]:
     if model.scheduled_sampling:
         part = (_mix_in_predictions(model, part[0]), *part[1:])
     if model.consistency:
         part, all_tokens = twice(part), 2 * all_tokens
-    guide = model.attention_guide
-    recording: Any = record_attention() if guide else nullcontext()
-    with tf.GradientTape() as tape, recording as records:
-        loss, record = _loss(model, part, training=True, drawn=drawn)
-        if guide:  # it is trained on, but not reported
-            loss += guide(
-                records, part[0][0], part[1], model.pad_id, model.optimizer.iterations.value
-            )
+    with tf.GradientTape() as tape:
+        loss, record = _loss(model, part, training=True, sample=sample)
         if getattr(model.loss, "reduction", None) != "sum":
             loss *= tf.math.divide_no_nan(_count_tokens(model, part), all_tokens)
         loss = model.optimizer.scale_loss(loss)
@@ -172,13 +155,13 @@ def _gradients(
 
 
 def _loss(
-    model: CompiledModel, batch: Batch, training: bool, drawn: Drawn | None = None
+    model: CompiledModel, batch: Batch, training: bool, sample: SampledVocabulary | None = None
 ) -> tuple[Tensor, Any]:
     """The mean loss of the batch's tokens, and a function that adds the batch to the metrics."""
     x, y, sample_weight = batch
     consistency = model.consistency if training else 0.0
     if sample_weight is None and fused_loss.applies(model):
-        loss, update_metrics = fused_loss.compute(model, x, y, training, consistency, drawn)
+        loss, update_metrics = fused_loss.compute(model, x, y, training, consistency, sample)
     else:
         logits = model(x, **_if_taken(model.call, training))
         loss = model.compute_loss(

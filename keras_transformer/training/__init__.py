@@ -1,1 +1,1 @@
-"""Losses, metrics, optimisers and schedules for `model.fit`, and the whole job in `train`."""
+"""`train`. Start at run.py: recipe.py says what runs, and parts.py makes that of public parts."""

@@ -1,4 +1,4 @@
-"""The Keras callback that steers a run: its clock, rate, validations, checkpoints and end."""
+"""The Keras callback that controls a run: its clock, rate, validations, checkpoints and end."""
 
 import collections
 import contextlib
@@ -7,13 +7,13 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
 
 from keras_transformer.errors import Interrupted, TrainingError
-from keras_transformer.training import adapters, running_mean
+from keras_transformer.training import adapters
 from keras_transformer.training.budget import Budget, RunState
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
@@ -23,11 +23,12 @@ from keras_transformer.training.validation import Validator
 
 _STEPS_IN_A_LOG_ROW = 50
 _VALIDATION_SHARE = 0.03  # of a run's minutes. Past it, a validation is skipped
+_STEPS_FOR_A_MEAN = 500  # that of a shorter run lags too far behind to be worth a validation
 _SOUND_MARGIN = 1.0  # above the least loss so far
 _EXPLODED = 3  # times the least loss so far, and times that of a blind guess
 
 
-class Steering(keras.callbacks.Callback):
+class TrainingCallback(keras.callbacks.Callback):
     """Runs on every worker, with one clock, so that all decide alike.
 
     Only the chief has a `validator` and a `reporter`, and only it writes.
@@ -48,6 +49,7 @@ class Steering(keras.callbacks.Callback):
         self.checkpoints, self.validator, self.reporter = checkpoints, validator, reporter
         self.batch_tokens: collections.deque[int] = collections.deque()  # of the coming batches
         self._signal = 0
+        self._scores: dict[str, float] = {}  # of the latest validation in this epoch
         self._clock_zero: float | None = None
         self._saved_seconds = state.seconds
         self._validation_seconds = 0.0
@@ -58,9 +60,28 @@ class Steering(keras.callbacks.Callback):
         """Whether early stopping has ended the run."""
         return self.state.validations_since_best >= (self.options.patience or math.inf)
 
+    @property
+    def is_over(self) -> bool:
+        """Whether there is no step left to make."""
+        return self.budget.progress(self.state) == 1 or self.out_of_patience
+
+    def progress(self, step: int) -> float:
+        """The share of the run that is before `step`, or that the clock has measured so far."""
+        return self.budget.progress(RunState(step, self.state.seconds))
+
+    def around(self, others: Sequence[Any]) -> list[Any]:
+        """The callbacks for `fit`. `others` get the rate and the scores, and act before a save."""
+        first = keras.callbacks.LambdaCallback(
+            on_train_batch_begin=self._set_rate, on_epoch_end=self._add_scores
+        )
+        return [first, *others, self]
+
     @contextlib.contextmanager
-    def catching_signals(self) -> Iterator[None]:
-        """Turn Ctrl-C and SIGTERM into a checkpoint after this step. A second one is final."""
+    def running(self) -> Iterator[None]:
+        """Goes around `fit`, and finishes the run after it.
+
+        Ctrl-C and SIGTERM then give a checkpoint after the step. A second one is final.
+        """
 
         def note(number: int, _: Any) -> None:
             self._signal = number
@@ -69,24 +90,29 @@ class Steering(keras.callbacks.Callback):
         main = threading.current_thread() is threading.main_thread()
         numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
         previous: dict[int, Any] = {n: signal.signal(n, note) or signal.SIG_DFL for n in numbers}
+        self.state.finished = False
         try:
             yield
+            self._finish()
         finally:
+            if self.reporter is not None:
+                self.reporter.close()
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+    def _set_rate(self, batch: int, logs: Any = None) -> None:
         self._rate = self.budget.learning_rate(self.state)
         self.model.optimizer.learning_rate = self._rate
-        if self.model.focus:
-            self.model.focus.switch(self.budget.focuses(self.state))
+
+    def _add_scores(self, epoch: int, logs: Any) -> None:
+        logs.update(self._scores)
+        self._scores = {}
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         state, options = self.state, self.options
         row = {name: float(value) for name, value in logs.items()} | {"learning_rate": self._rate}
         state.step += 1
         self._watch_loss(row["loss"])
-        self._update_running_mean()
         tokens = self.batch_tokens.popleft()
         if self._clock_zero is None:  # the first step traces the graph, which is start-up
             self._clock_zero, tokens = time.monotonic() - state.seconds, 0
@@ -105,7 +131,8 @@ class Steering(keras.callbacks.Callback):
         if self.reporter is not None:
             self.reporter.show(progress, row["loss"])
         if validates:
-            row |= self.validate()
+            self._scores = self.validate()
+            row |= self._scores
         if validates or state.step % _STEPS_IN_A_LOG_ROW == 0:
             self.model.reset_metrics()
             if self.reporter is not None:
@@ -116,16 +143,10 @@ class Steering(keras.callbacks.Callback):
             saves = state.seconds - self._saved_seconds >= 60 * options.checkpoint_minutes
         if saves or validates or stop_signal:
             self.save()
-        if progress == 1 or self.out_of_patience:
+        if self.is_over:
             self.model.stop_training = True
         elif stop_signal:
             raise Interrupted(int(stop_signal), state.step)
-
-    def _update_running_mean(self) -> None:
-        step, kept = self.state.step, self.checkpoints
-        if self.budget.recipe.running_mean and step % running_mean.EVERY == 0:
-            weights = self.model.get_weights()
-            kept.running_mean = running_mean.updated(kept.running_mean, weights, step)
 
     def _watch_loss(self, loss: float) -> None:
         """Note how far the weights were sound. Ruined ones may give a finite loss for long."""
@@ -170,7 +191,7 @@ class Steering(keras.callbacks.Callback):
             except FloatingPointError as error:
                 raise self._diverged(str(error)) from None
 
-    def finish(self) -> None:
+    def _finish(self) -> None:
         """Try the means of the weights, and mark the run as complete."""
         if self.state.validated_step < self.state.step:  # resumed with a length already reached
             self.validate()
@@ -188,5 +209,6 @@ class Steering(keras.callbacks.Callback):
             mean, count = self.checkpoints.average(self.model)
             if count > 1:
                 yield f"Mean of {count} checkpoints", mean
-        if self.checkpoints.running_mean and self.state.step >= running_mean.LEAST_STEPS:
-            yield "Running mean", self.checkpoints.running_mean
+        running = self.checkpoints.running_mean
+        if running is not None and running.weights and self.state.step >= _STEPS_FOR_A_MEAN:
+            yield "Running mean", running.weights

@@ -6,9 +6,6 @@ Beside `state` (JSON, with the format version), format 2 has each variable under
     optimizer/square/PATH
     optimizer/NAME               its scalars, and `loss_scale/NAME` for those of mixed_float16
     running_mean/model/PATH      the weights' mean so far, if the run keeps one
-
-Format 1 has them by position: `weights/N` in the order of `model.weights`, and `training/N` for the
-seeds and then the optimiser's variables. The tests' stored runs hold the layers to that order.
 """
 
 import dataclasses
@@ -23,9 +20,11 @@ import numpy as np
 
 from keras_transformer.errors import InputError, TrainingError
 from keras_transformer.files import replacing_file
+from keras_transformer.fitting.running_mean import RunningMean
 from keras_transformer.keras_internals import adam_slots
 from keras_transformer.model import Transformer
 from keras_transformer.serialization.paths import parts_by_path
+from keras_transformer.training import migrations
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.reporting import say
 
@@ -37,12 +36,11 @@ class Checkpoints:
     """The latest `keep` checkpoints in `folder`, for their mean.
 
     To fall back on, at least two stay, and so does the latest whose weights were seen to be sound.
-    Each also holds `running_mean`, which is in the order of the model's weights, or is empty.
+    Each also holds the weights of `running_mean`, once that has any.
     """
 
-    def __init__(self, folder: Path, keep: int) -> None:
-        self.folder, self.keep = folder, keep
-        self.running_mean: list[np.ndarray] = []
+    def __init__(self, folder: Path, keep: int, running_mean: RunningMean | None = None) -> None:
+        self.folder, self.keep, self.running_mean = folder, keep, running_mean
         self._damaged: list[Path] = []
 
     def paths(self) -> list[Path]:
@@ -52,8 +50,8 @@ class Checkpoints:
     def save(self, model: Transformer, state: RunState) -> None:
         """Add a checkpoint, and only then delete the oldest. Weights must be finite."""
         arrays: dict[str, Any] = {name: v.numpy() for name, v in _variables(model).items()}
-        if self.running_mean:
-            arrays |= dict(zip(_mean_keys(model), self.running_mean, strict=True))
+        if self.running_mean is not None and self.running_mean.weights:
+            arrays |= dict(zip(_mean_keys(model), self.running_mean.weights, strict=True))
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise FloatingPointError("a weight is NaN or infinite")
         header = json.dumps({"format_version": FORMAT_VERSION, **dataclasses.asdict(state)})
@@ -75,8 +73,9 @@ class Checkpoints:
                 continue
             try:
                 state, variables = _contents(arrays, model)
-                if (mean_keys := _mean_keys(model))[0] in arrays:
-                    self.running_mean = [arrays.pop(key) for key in mean_keys]
+                if (mean := self.running_mean) is not None:
+                    mean.step, keys = state["step"], _mean_keys(model)
+                    mean.weights = [arrays.pop(key) for key in keys] if keys[0] in arrays else []
                 if set(arrays) != {"state", *variables}:
                     raise ValueError("it holds another model")
                 for name, variable in variables.items():
@@ -147,7 +146,7 @@ def _contents(arrays: Any, model: Transformer) -> tuple[dict[str, Any], dict[str
     version = state.pop("format_version")
     if version > FORMAT_VERSION:
         raise ValueError("a later release wrote it")
-    return state, _variables(model) if version > 1 else _variables_by_position(model)
+    return state, _variables(model) if version > 1 else migrations.variables_by_position(model)
 
 
 def _variables(model: Transformer) -> dict[str, Any]:
@@ -168,10 +167,3 @@ def _variables(model: Transformer) -> dict[str, Any]:
 def _mean_keys(model: Transformer) -> list[str]:
     keys = {id(variable): key for key, variable in _variables(model).items()}
     return [f"running_mean/{keys[id(weight)]}" for weight in model.weights]
-
-
-def _variables_by_position(model: Transformer) -> dict[str, Any]:
-    weights = set(map(id, model.weights))
-    others = [v for v in model.variables if id(v) not in weights] + list(model.optimizer.variables)
-    named = {f"weights/{index}": weight for index, weight in enumerate(model.weights)}
-    return named | {f"training/{index}": variable for index, variable in enumerate(others)}

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.data.batching import Batch, Halves, as_dataset
+from keras_transformer.data.batching import Batch, as_dataset
 from keras_transformer.errors import InputError
 from keras_transformer.runtime import usable_cores
+from keras_transformer.training.tailoring import USEFUL_CORES
 
 _CORES_IN_A_GPU = 30  # a guess
 _MOST_PARTS = 4  # each has its own copy of the graph, to trace and to keep
@@ -31,24 +32,22 @@ class Devices:
         self.several_workers, self.is_chief = _role(self.strategy.cluster_resolver)
         self.are_gpus = bool(tf.config.list_logical_devices("GPU"))
 
-    def dataset(
-        self, batches: Callable[[], Iterator[Batch | Halves]], pad_id: int, halves: bool = False
-    ) -> Any:
+    def dataset(self, batches: Callable[[], Iterator[Batch]], pad_id: int) -> Any:
         """Give each replica its own rows of every batch. A worker makes only its replicas' rows."""
         if self.replicas == 1:
-            return as_dataset(batches, halves).prefetch(2)
+            return as_dataset(batches).prefetch(2)
 
         def worker_dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
             count = self.replicas // context.num_input_pipelines
             first = count * context.input_pipeline_id
 
-            def shares() -> Iterator[Batch | Halves]:
+            def shares() -> Iterator[Batch]:
                 for batch in batches():
                     for replica in range(first, first + count):
                         share = functools.partial(_share, replica, self.replicas, pad_id)
                         yield tf.nest.map_structure(share, batch)
 
-            return as_dataset(shares, halves).prefetch(2 * count)
+            return as_dataset(shares).prefetch(2 * count)
 
         return self.strategy.distribute_datasets_from_function(worker_dataset)
 
@@ -56,8 +55,7 @@ class Devices:
         """About how many processor cores would train as fast. All workers get the same answer."""
         if self.are_gpus:
             return _CORES_IN_A_GPU * self.replicas
-        # A small model gains little from further cores.
-        return self.highest(min(usable_cores(), 4))[0] * (
+        return self.highest(min(usable_cores(), USEFUL_CORES))[0] * (
             self.replicas if self.several_workers else 1
         )
 
@@ -80,6 +78,14 @@ class Devices:
         if not self.several_workers:
             return list(values)
         return self._gather(tf.constant([values], tf.float64)).numpy().max(axis=0).tolist()
+
+    def require_agreement(self, *marks: int) -> None:
+        """Refuse to go on unless all workers have the same `marks` of their data and their step."""
+        if self.highest(*marks) != [-x for x in self.highest(*(-mark for mark in marks))]:
+            raise InputError(
+                "The workers see different corpora or checkpoints. Give them the same files, and "
+                "an --output that they can all read."
+            )
 
     @functools.cached_property
     def _gather(self) -> Callable[[tf.Tensor], tf.Tensor]:

@@ -27,7 +27,7 @@ def bytes_needed(
     """
     width, encoders, decoders = recipe.d_model, recipe.num_layers, recipe.num_decoder_layers
     layers, attentions = encoders + decoders, encoders + 2 * decoders
-    tables = {"all": 1, "target": 2, "none": 3}[recipe.tie_embeddings]
+    tables = {"all": 1, "target": 2, "inputs": 2, "none": 3}[recipe.tie_embeddings]
     weights = width * (4 * attentions * width + 2 * layers * recipe.dff + tables * vocab_size)
     # What the backward pass needs of each token.
     kept = (10 * attentions + 4 * layers) * width + 2 * layers * recipe.dff + vocab_size

@@ -6,7 +6,7 @@ import math
 import numbers
 import random
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from keras_transformer.corpora.inspection import Inspection
@@ -71,7 +71,7 @@ def checked_weights(weights: Iterable[float] | None, corpora: int) -> list[float
 
 
 @dataclasses.dataclass
-class Corpus:
+class SurveyedCorpus:
     """One corpus, after the first pass. With `cleans`, all here leaves out the doubtful pairs."""
 
     pairs: Pairs
@@ -80,22 +80,22 @@ class Corpus:
     found: Survey
     times: float = 1.0  # that an epoch has each pair
 
-    def stream(self, title: str) -> Iterable[Pair]:
-        """Read the pairs again."""
+    def stream(self, title: str) -> Iterator[Pair]:
+        """Read the pairs again, once they are asked for."""
         pairs = self.inspection.without_faults(self.pairs) if self.cleans else self.pairs
-        return counted(pairs, title, self.found.usable)
+        yield from counted(pairs, title, self.found.usable)
 
 
 def first_pass(
     pairs: Pairs, validation: Set[Pair], seed: int, *, hold_out: bool, cleans: bool, among: int
-) -> Corpus:
+) -> SurveyedCorpus:
     """Inspect and sample `pairs`, which are one of `among` corpora."""
     size = min(VOCABULARY_SAMPLE_PAIRS, 2 * VOCABULARY_SAMPLE_PAIRS // among)
     inspection = Inspection(validation)
     found = survey(inspection.watch(counted(pairs, "Reading")), seed, hold_out, size)
     if not found.usable:
         raise InputError(f"{pairs.name}: no pair has text on both sides.")
-    corpus = Corpus(pairs, inspection, cleans, found)
+    corpus = SurveyedCorpus(pairs, inspection, cleans, found)
     if cleans and inspection.counts:
         corpus.found = survey(corpus.stream("Cleaning"), seed, hold_out, size)
         if not corpus.found.usable:
@@ -104,7 +104,7 @@ def first_pass(
     return corpus
 
 
-def weigh(corpora: Sequence[Corpus], shares: Sequence[float]) -> None:
+def weigh(corpora: Sequence[SurveyedCorpus], shares: Sequence[float]) -> None:
     """Repeat the corpora so that each has its share of an epoch, and one is read just once."""
     sizes = [max(1, x.found.usable - len(x.found.held_out)) for x in corpora]
     epoch = max(size / max(share, 1e-300) for size, share in zip(sizes, shares, strict=True))
@@ -113,12 +113,12 @@ def weigh(corpora: Sequence[Corpus], shares: Sequence[float]) -> None:
         corpus.times = round(epoch * share / size, 6)
 
 
-def pairs_in_an_epoch(corpora: Sequence[Corpus]) -> int:
-    """Before any is dropped, and without made pairs."""
+def pairs_in_an_epoch(corpora: Sequence[SurveyedCorpus]) -> int:
+    """Before any is dropped, and without synthetic pairs."""
     return math.ceil(sum(corpus.times * corpus.found.usable for corpus in corpora))
 
 
-def together(corpora: Sequence[Corpus], seed: int) -> Survey:
+def together(corpora: Sequence[SurveyedCorpus], seed: int) -> Survey:
     """One survey of them all. Its sample has each corpus by its share, as far as that goes."""
     if len(corpora) == 1:
         return corpora[0].found

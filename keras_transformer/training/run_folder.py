@@ -3,9 +3,9 @@
 import contextlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 
@@ -13,24 +13,26 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import UNFINISHED, replacing_file
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
-from keras_transformer.training.presets import SWITCHED_OFF, flag
+from keras_transformer.training import migrations
+from keras_transformer.training.presets import flag
+from keras_transformer.training.reporting import say
 
-FORMAT_VERSION = 2  # format 1 has no recipe, and prepares no text
-_LOCK = "keras-transformer.lock"
-# What a run had that does not record these.
-_UNRECORDED = SWITCHED_OFF | {
-    "rotary": False,
-    "made_pairs": 0.0,
-    "lora_rank": None,
-    "clean": False,
-    "prepare": True,
-    "weights": None,
-}
+FORMAT_VERSION = 3
+_LOCK, _PREPARATION = "keras-transformer.lock", "preparation.json"
 _DIGESTS = {
     "training_corpus": "the training corpus",
     "validation_corpus": "the validation corpus",
     "init": "the model of --init",
+    "tokenizer": "the given tokenizer",
 }
+
+
+class Record(NamedTuple):
+    """What run.json holds beside its format version."""
+
+    identity: dict[str, Any]  # what must not change when the run is resumed
+    chosen: dict[str, Any]  # the values of the recipe that the user did not give
+    parts: int  # of a batch, computed side by side. The dropout's draws depend on that
 
 
 class RunFolder:
@@ -94,63 +96,55 @@ class RunFolder:
             return not inside or _LOCK in inside
         return not names
 
-    def begin(
-        self,
-        identity: dict[str, Any],
-        chosen: dict[str, Any],
-        tokenizer: Tokenizer,
-        preparation: Preparation,
-        parts: int,
-    ) -> None:
-        """Record what makes this run the run it is, and what no flag gave of its recipe."""
-        tokenizer.save(self.training)
+    def begin(self, record: Record, tokenizer: Tokenizer, preparation: Preparation) -> None:
+        """Store what it takes to resume, unless the run is being resumed from a checkpoint."""
+        if self.has_checkpoint:
+            return
+        if self.started:
+            say(
+                f"There is no checkpoint in {self.training}, so training starts from step 0. "
+                f"The model in {self.path} stays until a better one replaces it."
+            )
+        else:
+            tokenizer.save(self.training)
         preparation.save(self.training)
-        record = {"identity": identity, "chosen": chosen, "parts": parts}
-        self._write_record({"keras_transformer_run": FORMAT_VERSION, **record})
-
-    def begin_again(self, batch_tokens: int) -> None:
-        """Record the batch size of a run that starts from step 0 once more."""
-        record = self._read_record()
-        record["identity"]["batch_tokens"] = batch_tokens
-        self._write_record(record)
-
-    def parts(self) -> int:
-        """How many parts of a batch the run computes side by side. Its dropout depends on that."""
-        return self._read_record().get("parts", 2)
-
-    def chosen(self) -> dict[str, Any] | None:
-        """What `begin` was given, or None for a run of format 1."""
-        return self._read_record().get("chosen")
-
-    def _write_record(self, record: dict[str, Any]) -> None:
+        values = {"keras_transformer_run": FORMAT_VERSION, **record._asdict()}
         with replacing_file(self._record) as path:
-            path.write_text(json.dumps(record, indent=2) + "\n")
+            path.write_text(json.dumps(values, indent=2) + "\n")
 
-    def _read_record(self) -> dict[str, Any]:
+    def record(self, preset: str, start_width: int | None) -> Record:
+        """What `begin` stored, in today's form. An upgrade may need the request's two values."""
         try:
-            record = json.loads(self._record.read_bytes())
+            values = json.loads(self._record.read_bytes())
         except ValueError as error:
             raise InputError(
                 f"Cannot resume: {self._record} is damaged ({error}). Choose another --output, "
                 "with --init to start from this model."
             ) from error
-        if record["keras_transformer_run"] > FORMAT_VERSION:
+        version = values.pop("keras_transformer_run")
+        if version > FORMAT_VERSION:
             raise InputError(
                 f"A later release started the run in {self.path}. Upgrade to resume it."
             )
-        return record
+        if version < FORMAT_VERSION:
+            values = migrations.upgrade_record(values, preset, start_width)
+        return Record(**values)
 
-    def check(self, identity: dict[str, Any]) -> None:
-        """Refuse to resume with anything changed that `begin` recorded."""
-        recorded = _UNRECORDED | self._read_record()["identity"]
-        if not self.has_checkpoint:  # it may have run out of memory at its first step
-            del recorded["batch_tokens"]
+    def preparation(self) -> Preparation | None:
+        """What `begin` stored, if it did."""
+        return Preparation.load(self.training) if (self.training / _PREPARATION).exists() else None
+
+    def check(
+        self, recorded: dict[str, Any], now: dict[str, Any], but: Container[str] = ()
+    ) -> None:
+        """Refuse to resume if the run's identity has changed, in other values than `but`."""
+        changed = [x for x in recorded | now if recorded.get(x) != now.get(x) and x not in but]
         changes = [
             f"{_DIGESTS[name]} has changed"
             if name in _DIGESTS
-            else f"{flag(name)} was {old}, not {new}"
-            for name, old in recorded.items()
-            if old != (new := identity.get(name))
+            else f"{flag(name)} was {recorded.get(name)}, not {now.get(name)}"
+            for name in changed
+            if name != "batch_tokens" or self.has_checkpoint  # the first step may not have fitted
         ]
         if changes:
             raise InputError(

@@ -4,21 +4,18 @@ The speed of training is estimated from the number of cores, not measured, so th
 makes the same choices each time.
 """
 
-import collections
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
 
-import numpy as np
-
-from keras_transformer.corpora.survey import Survey
+from keras_transformer.data.vocabulary_size import WHOLE_WORDS, vocabulary_sizes
 from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.tokenizers.tokenizer import size_for_alphabet
-from keras_transformer.text.words import split_words
 from keras_transformer.training.presets import Recipe
 
 PRESETS = ("tiny", "small")
+USEFUL_CORES = 4  # a small model gains little from further ones
 _PIECES_IN_A_BATCH = 1000  # different ones
 _TOKENS_A_SECOND = 4200  # target tokens, on one core, for the shape of `tiny`
 _BYTES_A_TOKEN = 4.3
@@ -33,104 +30,103 @@ _SHAPES: list[tuple[dict[str, int], float, float]] = [
     ({"d_model": 192, "dff": 576}, 1.5e6, 3e7),
     ({"d_model": 160, "dff": 320, "num_decoder_layers": 3}, 4e5, 1.8e7),
 ]
-_VOCABULARIES = {512: 32_000, 256: 16_000, 192: 8192}
-_WHOLE_WORDS = 0.93  # the share of a corpus's running words that should have a piece each
-_WITH_RARE_WORDS = 0.97
-_SWAPS_BESIDE_RARE_WORDS = 0.2
-_LEAST_COUNT = 3  # a rarer word cannot teach the model a piece of its own
-_MOST_PIECES = 16_384  # with more, decoding spends most of its time on the vocabulary
+_VOCABULARIES = {512: 32_000, 256: 16_000, 192: 8192}  # the least for a width
+_WHOLE_WORDS_WITH_RARE = 0.97  # rare words are then seen often enough to learn a piece
 _MANY_EPOCHS = 3
-_PAIRS_FOR_SWAPS = 5000  # in fewer, most words occur too seldom to tell which are alike
-_PAIRS_FOR_RARE_WORDS = 80_000  # with their made pairs, these fit the one shard that is varied
+_PAIRS_TO_AUGMENT = 5000  # in fewer, most words occur too seldom to tell which are alike
+_PAIRS_FOR_RARE_WORDS = 80_000  # at the most: with synthetic ones, these fit the varied shard
 _PAIRS_TO_UNTIE = 20_000  # no smaller corpus has been shown to gain
-_PAIRS_TO_COUNT, _CHARACTERS_TO_COUNT = 30_000, 1000  # the second is of each text
 
 
-def tailor(
-    recipe: Recipe, flags: dict[str, Any], found: Survey, cores: float, gpu: bool = False
-) -> dict[str, Any]:
-    """Values for what `flags` leave open in `recipe`, which has a preset's values for those."""
-    lengths = [1 + len(target.encode()) / _BYTES_A_TOKEN for _, target in found.sample]
-    corpus = found.usable * sum(lengths) / len(lengths)  # target tokens
-    values: dict[str, Any] = {}
+class Facts(NamedTuple):
+    """What a recipe is fitted to."""
 
-    def tokens_seen(**more: Any) -> float:
-        changed = dataclasses.replace(recipe, **values | more | flags)
-        return _tokens_seen(changed, corpus, cores)
+    pairs: int
+    target_tokens: float  # about
+    vocab_size: int  # that suits the corpus
+    vocab_size_with_rare_words: int
+    cores: float  # or as many as would train as fast as the devices do
+    fewest_pairs: int  # of any one of several corpora
+    most_repeats: float = 1.0  # of any one of them in an epoch
+    judged_by_loss: bool = False
 
-    if flags.keys().isdisjoint(_SHAPES[0][0]):
-        for shape, least_corpus, least_seen in _SHAPES:
-            if corpus >= least_corpus and tokens_seen(**shape) >= least_seen:
-                width = shape["d_model"]
-                values = shape | {"learning_rate": round(6e-3 * (128 / width) ** 0.5, 4)}
-                if width in _VOCABULARIES:
-                    values["vocab_size"] = _VOCABULARIES[width]
-                break
+    @classmethod
+    def of(cls, sample: Sequence[Pair], pairs: int, cores: float) -> Self:
+        """Those of one corpus of that many `pairs`."""
+        tokens = sum(1 + len(target.encode()) / _BYTES_A_TOKEN for _, target in sample)
+        plain, with_rare = vocabulary_sizes(sample, WHOLE_WORDS, _WHOLE_WORDS_WITH_RARE)
+        return cls(pairs, pairs * tokens / len(sample), plain, with_rare, cores, pairs)
 
-    def grow_vocabulary(share: float) -> None:
-        pieces = 0 if "vocab_size" in flags else _pieces_for_words(found.sample, share)
-        if pieces > values.get("vocab_size", 0):
-            values["vocab_size"] = pieces
 
-    grow_vocabulary(_WHOLE_WORDS)
-    # A second pass over each batch pays only where there is time for many epochs even so.
-    if recipe.consistency and tokens_seen() < 25 * corpus:
-        values["consistency"] = 0.0
-    # A model that sees each pair a few times has no time to overfit, and noise only slows it.
-    epochs = tokens_seen() / corpus
-    dropout = 0.11 * math.log(max(epochs, 1)) - 0.11
-    if epochs < _MANY_EPOCHS or found.usable < _PAIRS_FOR_SWAPS:
-        values["swaps"] = 0.0
-    if recipe.rare_words and ("swaps" in values or found.usable > _PAIRS_FOR_RARE_WORDS):
-        values["rare_words"] = 0.0
-    if (values | flags).get("rare_words", recipe.rare_words):
-        values.setdefault("swaps", _SWAPS_BESIDE_RARE_WORDS)
-        grow_vocabulary(_WITH_RARE_WORDS)  # they are then seen often enough to learn a piece
-    if recipe.focus and epochs < _MANY_EPOCHS:  # what is unlikely may just not be learned yet
-        values["focus"] = 0.0
+def tailor(recipe: Recipe, fixed: Mapping[str, Any], facts: Facts) -> dict[str, Any]:
+    """Values for what is not `fixed` in `recipe`, which has a preset's values for those."""
+    chosen: dict[str, Any] = {}
+
+    def choose(**values: Any) -> None:
+        nonlocal recipe
+        chosen.update({name: value for name, value in values.items() if name not in fixed})
+        recipe = dataclasses.replace(recipe, **chosen)
+
+    if fixed.keys().isdisjoint(_SHAPES[0][0]):
+        choose(**_larger_shape(recipe, facts))
+    choose(vocab_size=max(facts.vocab_size, recipe.vocab_size or 0))
+    # R-Drop's second pass pays only where there is time for many epochs even so.
+    if _epochs(recipe, facts) < 25:
+        choose(consistency=0.0)
+
+    epochs = _epochs(recipe, facts)
+    if epochs < _MANY_EPOCHS or facts.pairs < _PAIRS_TO_AUGMENT:
+        choose(rare_words=0.0, swaps=0.0)
+    if facts.pairs > _PAIRS_FOR_RARE_WORDS:
+        choose(rare_words=0.0)
+    if recipe.rare_words:
+        choose(swaps=0.0)  # they add nothing to those
+        choose(vocab_size=max(facts.vocab_size_with_rare_words, recipe.vocab_size or 0))
+    if (recipe.vocab_size or 0) < 3 * recipe.sampled_pieces:  # a sample would save no time
+        choose(sampled_pieces=0)
+    # Early on, what is unlikely may just not be learned yet. And focus raises the validation loss.
+    if epochs < _MANY_EPOCHS or facts.judged_by_loss:
+        choose(focus=0.0)
     # Tables of their own learn sooner, but overfit in many epochs. They need a common start.
-    if epochs < _MANY_EPOCHS and found.usable >= _PAIRS_TO_UNTIE and recipe.aligned_start:
-        values["tie_embeddings"] = "none"
-    if (values | flags).get("swaps", recipe.swaps):
-        dropout *= 0.75  # they do part of its work
-    most = 0.2 if (values | flags).get("consistency", recipe.consistency) else 0.3
-    values["dropout_rate"] = round(min(max(dropout, 0.0), most), 2)
+    if epochs < _MANY_EPOCHS and facts.pairs >= _PAIRS_TO_UNTIE and recipe.aligned_start:
+        choose(tie_embeddings="none")
+
+    # A model that sees each pair a few times has no time to overfit, and noise only slows it.
+    dropout = 0.11 * (math.log(max(epochs, 1)) - 1)
+    dropout *= 0.75 if recipe.rare_words or recipe.swaps else 1  # those do part of its work
+    choose(dropout_rate=round(min(max(dropout, 0.0), 0.2 if recipe.consistency else 0.3), 2))
     if not recipe.steps:  # with a number of steps, the batch would set the length of the run
-        batch = 2048 * (tokens_seen() / 5e6) ** 0.3
-        values["batch_tokens"] = max(512, 256 * round(batch / 256), 1024 * int(cores // 4))
-    if gpu:  # there two halves would mean twice the operations to launch
-        values["mixed_lengths"] = False
+        batch = 2048 * (_epochs(recipe, facts) * facts.target_tokens / 5e6) ** 0.3
+        choose(batch_tokens=max(512, 256 * round(batch / 256), 1024 * int(facts.cores // 4)))
     if epochs >= _MANY_EPOCHS and recipe.optimizer == "muon":
-        values |= _decay(dataclasses.replace(recipe, **values | flags), corpus)
-    return {name: value for name, value in values.items() if name not in flags}
+        choose(**_decay(recipe, facts))
+    return chosen
 
 
-def _decay(recipe: Recipe, corpus: float) -> dict[str, float]:
+def _larger_shape(recipe: Recipe, facts: Facts) -> dict[str, Any]:
+    """The largest that the corpus and the length of the run can train, if any."""
+    for shape, least_corpus, least_seen in _SHAPES:
+        seen = facts.target_tokens * _epochs(dataclasses.replace(recipe, **shape), facts)  # type: ignore[arg-type]
+        if facts.target_tokens >= least_corpus and seen >= least_seen:
+            rate = round(6e-3 * (128 / shape["d_model"]) ** 0.5, 4)
+            return shape | {
+                "learning_rate": rate,
+                "vocab_size": _VOCABULARIES.get(shape["d_model"]),
+            }
+    return {}
+
+
+def _decay(recipe: Recipe, facts: Facts) -> dict[str, float]:
     """Weights should forget in a few epochs (Wang and Aitchison, 2024), however long one is."""
-    decay = recipe.batch_tokens / (5 * corpus * (recipe.learning_rate or math.inf))
+    decay = recipe.batch_tokens / (5 * facts.target_tokens * (recipe.learning_rate or math.inf))
     return {
         "weight_decay": round(min(max(decay / 2, recipe.weight_decay), 0.15), 2),
         "embedding_decay": round(min(decay, 0.25), 2),
     }
 
 
-def _pieces_for_words(sample: Sequence[Pair], share: float) -> int:
-    """A vocabulary size for a corpus of varied words, or 0 where the tokenizer's own will do.
-
-    A small model spells a word from pieces far worse than it picks a whole one, and whole words
-    align better. Where few words make up the text, more pieces only cost time.
-    """
-    pairs = sample[:: math.ceil(len(sample) / _PAIRS_TO_COUNT)]
-    texts = [text[:_CHARACTERS_TO_COUNT] for pair in pairs for text in pair]
-    words = collections.Counter(word for text in texts for word in split_words(text)[1::2])
-    counts = np.array(sorted(words.values(), reverse=True))
-    wanted = (counts.cumsum() <= share * counts.sum()) & (counts >= _LEAST_COUNT)
-    pieces = min(int(wanted.sum()) // 1024 * 1024, _MOST_PIECES)
-    return pieces if pieces > size_for_alphabet(len(set("".join(texts)))) else 0
-
-
-def _tokens_seen(recipe: Recipe, corpus: float, cores: float) -> float:
-    """About how many target tokens the run will train on."""
+def _epochs(recipe: Recipe, facts: Facts) -> float:
+    """About how many passes over the corpus the run will make."""
 
     def work(x: Recipe) -> float:
         pieces = x.vocab_size or size_for_alphabet(0)
@@ -140,26 +136,10 @@ def _tokens_seen(recipe: Recipe, corpus: float, cores: float) -> float:
         layers += 2 * (x.num_layers + x.num_decoder_layers) * x.dff
         return x.d_model * (layers + pieces) * (1.6 if x.consistency else 1)
 
-    speed = _TOKENS_A_SECOND * cores * work(Recipe()) / work(recipe)
+    speed = _TOKENS_A_SECOND * facts.cores * work(Recipe()) / work(recipe)
     limits = [
-        (recipe.minutes, 60 * speed),
-        (recipe.epochs, corpus),
-        (recipe.steps, recipe.batch_tokens),
+        (recipe.minutes, 60 * speed / facts.target_tokens),
+        (recipe.epochs, 1),
+        (recipe.steps, recipe.batch_tokens / facts.target_tokens),
     ]
-    return min(count * tokens for count, tokens in limits if count)
-
-
-def first_release(preset: str, start_width: int | None) -> dict[str, Any]:
-    """The values that a run of format 1, which stored none, had where no flag gave one.
-
-    `start_width` is that of the model that it fine-tunes, if it does.
-    """
-    values: dict[str, Any] = {"rotary": False, "made_pairs": 0.0, "aligned_start": False}
-    if preset in PRESETS:
-        values["batch_tokens"] = 3072
-    if start_width is not None:
-        values |= {"optimizer": "adam", "learning_rate": 0.04 / start_width, "warmup_steps": 100}
-        values |= {"schedule": "linear", "weight_decay": 0.0, "clip_norm": 1.0}
-    elif preset in PRESETS:
-        values["dropout_rate"] = 0.15 if preset == "tiny" else 0.2
-    return values
+    return min(count * epochs for count, epochs in limits if count)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from keras_transformer.text.preparation.rules import Preparation
+from keras_transformer.training import migrations
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.reporting import say
 from keras_transformer.training.validation_pairs import ValidationSet
@@ -35,7 +36,7 @@ class Validator:
         self, translator: Translator, sets: Sequence[ValidationSet], folder: Path, keep_best: str
     ) -> None:
         self.translator, self.sets, self.folder = translator, sets, folder
-        self.keep_best = keep_best
+        self.keep_best, self._shortlist = keep_best, translator.shortlist
         self.measures = [_measure(x, several=len(sets) > 1) for x in sets]
         self._may_prepare = translator.preparation.enabled
         if self._may_prepare and self._kept():  # go on as the kept scores were measured
@@ -112,13 +113,13 @@ class Validator:
         self.translator.preparation = self.translator.preparation.with_options(prepare=enabled)
 
     def _evaluate(self) -> list[dict[str, Any]]:
+        self.translator.shortlist = self._shortlist  # it holds for all weights of this run
         return [
             evaluate(self.translator, *zip(*x.pairs, strict=True), beam_size=1) for x in self.sets
         ]
 
     def _rank(self, each: list[Scores]) -> list[float]:
-        # A run of format 1 recorded no chrF.
-        quality = statistics.fmean(x.get(m, 0) for x, m in zip(each, self.measures, strict=False))
+        quality = statistics.fmean(x[m] for x, m in zip(each, self.measures, strict=False))
         loss = statistics.fmean(scores["loss"] for scores in each)
         return [quality, -loss] if self.keep_best == "bleu" else [-loss]
 
@@ -136,9 +137,8 @@ class Validator:
 
     def _kept(self) -> list[dict[str, Any]]:
         """What the folder's model scored on each set."""
-        if not (metadata := self._metadata()):
-            return []
-        return metadata.get("validation_sets") or [{"scores": metadata["validation"]}]
+        metadata = self._metadata()
+        return migrations.validation_sets(metadata) if metadata else []
 
     def _metadata(self) -> dict[str, Any]:
         manifest = self.folder / model_folder.MANIFEST

@@ -100,18 +100,6 @@ def test_a_step_number_gives_the_place_in_the_data(sorted_corpus, step):
     np.testing.assert_array_equal(next(sorted_corpus.batches(step))[1], unbroken[1])
 
 
-@given(st.integers(0, 200))
-def test_halves_take_the_same_batches_two_at_a_time(tokenizer, step):
-    whole, halved = (
-        EncodedCorpus(PAIRS[:90], tokenizer, Buckets(99, 99), expected_pairs=90, seed=0, halves=x)
-        for x in (False, True)
-    )
-    assert halved.steps_per_epoch == (whole.steps_per_epoch + 1) // 2
-    assert halved.fullest_batches() == [(2 * n, length) for n, length in whole.fullest_batches()]
-    expected = tuple(itertools.islice(whole.batches(), 2 * step, 2 * step + 2))
-    np.testing.assert_equal(next(halved.steps(step)), expected)
-
-
 def test_batches_for_xla_have_few_shapes(tokenizer):
     buckets = Buckets(400, 256, fixed_shapes=True)
     corpus = EncodedCorpus(PAIRS, tokenizer, buckets, expected_pairs=3000, seed=0)

@@ -10,9 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.data.batching import Buckets, Sequences
-from keras_transformer.data.encoded_corpus import EncodedCorpus
-from keras_transformer.data.rare_words import RareWords
+from keras_transformer.data.batching import Sequences
 
 SYLLABLES = ["".join(x) for x in itertools.product("bdgklmpst", "aiou")]
 NOUNS = ["".join(x) for x in itertools.product(SYLLABLES, repeat=2)][::5]
@@ -39,9 +37,14 @@ def tokenizer(pairs):
 
 
 @pytest.fixture(scope="module")
-def rare_words(pairs, tokenizer):
-    sides = zip(*pairs, strict=True)
-    return RareWords(tuple(Sequences.of(tokenizer.encode(side)) for side in sides), tokenizer)
+def corpus(pairs, tokenizer):
+    return kt.Corpus(pairs, tokenizer, batch_tokens=256, max_seq_len=64)
+
+
+def vary(corpus, times, limit):
+    sample = corpus.encoded.sample()
+    room = np.full(len(sample[0]), limit)
+    return kt.RareWords(corpus, times)(*sample, room, np.random.default_rng(0))
 
 
 def rows_of(sequences):
@@ -49,8 +52,8 @@ def rows_of(sequences):
 
 
 @pytest.mark.parametrize("times", [0, 4, 10])
-def test_rare_words_come_more_often_in_right_translations(rare_words, tokenizer, times):
-    varied = rare_words(times, 99, np.random.default_rng(0))
+def test_rare_words_come_more_often_in_right_translations(corpus, tokenizer, times):
+    varied = vary(corpus, times, 99)
     sources, targets = (tokenizer.decode(rows_of(side)) for side in varied)
     assert targets == [translate(source) for source in sources]
     assert rows_of(varied[1]) == tokenizer.encode(targets)
@@ -59,10 +62,9 @@ def test_rare_words_come_more_often_in_right_translations(rare_words, tokenizer,
     assert np.mean([counts[word] - 6 for word in RARE]) == pytest.approx(times, rel=0.15)
 
 
-def test_no_pair_grows_past_the_limit(rare_words):
+def test_no_pair_grows_past_the_limit(corpus):
     plain, free, bound = (
-        rare_words(*settings, np.random.default_rng(0))[1].lengths
-        for settings in ((0, 99), (10, 99), (10, 13))
+        vary(corpus, *settings)[1].lengths for settings in ((0, 99), (10, 99), (10, 13))
     )
     assert ((free > 13) & (free > plain)).any() and (bound != plain).any()
     assert ((bound <= 13) | (bound == plain)).all()
@@ -70,8 +72,8 @@ def test_no_pair_grows_past_the_limit(rare_words):
 
 @given(st.lists(st.tuples(*[st.text("ab 学①.", max_size=9)] * 2), min_size=1, max_size=4))
 def test_a_corpus_with_no_common_words_stays_as_it_is(tokenizer, texts):
-    sample = tuple(Sequences.of(tokenizer.encode(side)) for side in zip(*texts, strict=True))
-    varied = RareWords(sample, tokenizer)(8, 99, np.random.default_rng(0))
+    corpus = kt.Corpus([*texts, ("a", "b")], tokenizer)
+    sample, varied = corpus.encoded.sample(), vary(corpus, 8, 99)
     assert [rows_of(side) for side in varied] == [rows_of(side) for side in sample]
 
 
@@ -95,12 +97,13 @@ def test_replacing_is_the_same_as_joining_lists(rows, random):
     ]
 
 
-def test_a_varied_epoch_has_each_pair_once_with_little_padding_and_resumes(pairs, tokenizer):
-    corpus = EncodedCorpus(pairs, tokenizer, Buckets(256, 64), expected_pairs=len(pairs), seed=0)
-    count = corpus.steps_per_epoch
+def test_a_varied_epoch_has_each_pair_once_with_little_padding_and_resumes(
+    pairs, tokenizer, corpus
+):
+    count, rare_words = corpus.steps_per_epoch, kt.RareWords(corpus, 10)
     plain, varied = (
-        [labels for _, labels in itertools.islice(corpus.batches(0, times), 2 * count)]
-        for times in (0, 10)
+        [labels for _, labels in itertools.islice(corpus.batches(rare_words=x), 2 * count)]
+        for x in (None, rare_words)
     )
     assert list(map(len, varied)) == list(map(len, plain))
     first, second, own = (
@@ -109,19 +112,35 @@ def test_a_varied_epoch_has_each_pair_once_with_little_padding_and_resumes(pairs
     )
     assert 0.1 < (own - first).total() / len(pairs) < 0.25 and first != second
     assert sum((x == 0).sum() for x in varied) < 0.02 * sum(x.size for x in varied)
-    np.testing.assert_array_equal(next(corpus.batches(count + 3, 10))[1], varied[count + 3])
-    corpus.close()
+    resumed = next(corpus.batches(count + 3, rare_words=rare_words))
+    np.testing.assert_array_equal(resumed[1], varied[count + 3])
+
+    rare_words.stop = count + 5
+    stopped = itertools.islice(corpus.batches(rare_words=rare_words), 2 * count)
+    np.testing.assert_equal([y for _, y in stopped], varied[: count + 5] + plain[count + 5 :])
+
+
+def test_varied_batches_keep_their_fixed_shapes(pairs, tokenizer):
+    corpus = kt.Corpus(pairs, tokenizer, batch_tokens=256, max_seq_len=64, fixed_shapes=True)
+    plain, varied = (
+        [y for _, y in itertools.islice(corpus.batches(rare_words=x), corpus.steps_per_epoch)]
+        for x in (None, kt.RareWords(corpus, 10))
+    )
+    assert {y.shape for y in varied} <= {y.shape for y in plain}
+    texts = [collections.Counter(sum(map(tokenizer.decode, x), [])) for x in (plain, varied)]
+    assert (texts[0] - texts[1]).total() > 0.05 * len(pairs)
 
 
 @pytest.mark.slow
-def test_train_ends_on_the_corpus_own_sentences(tmp_path, monkeypatch, pairs):
-    steps, asked = EncodedCorpus.steps, []
+def test_train_ends_on_the_corpus_own_sentences(tmp_path, pairs):
+    seen = []
 
-    def spy(self, step, rare_words=0):
-        for group in steps(self, step, rare_words):
-            asked.append(rare_words)
-            yield group
+    def spy(batch, rng, step):
+        seen.append(batch[0][0])
+        return batch
 
-    monkeypatch.setattr(EncodedCorpus, "steps", spy)
-    kt.train(pairs, tmp_path, steps=20, rare_words=3, **SMALL)
-    assert asked[:20] == [3] * 18 + [0] * 2
+    options = SMALL | {"made_pairs": 0, "vocab_size": 480, "transforms": [spy]}
+    tokenizer = kt.train(pairs, tmp_path, steps=20, rare_words=20, **options).tokenizer
+    own = {source for source, _ in pairs}
+    is_own = [set(tokenizer.decode(source)) <= own for source in seen[1:]]  # the first is a check
+    assert sum(is_own[:18]) < 3 and all(is_own[18:])

@@ -1,5 +1,7 @@
 """Swapping aligned words for like ones while training."""
 
+import types
+
 import numpy as np
 import pytest
 from helpers import SMALL
@@ -7,12 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.data.aligned_embeddings import links_of
 from keras_transformer.data.batching import Buckets, Sequences
-from keras_transformer.data.swaps import Swapper
-from keras_transformer.fitting.vocabulary_sample import VocabularySample
-from keras_transformer.training.budget import Budget
-from keras_transformer.training.presets import Recipe
+from keras_transformer.data.word_alignment import WordAlignment
 
 KINDS = np.arange(4, 94).reshape(3, 30)  # as if colours, nouns and verbs; +100 is the translation
 ARTICLE, TOKEN, BYTE = 94, 95, 96
@@ -35,9 +33,11 @@ def batch_of(sources):
     return Buckets(512, 64).pad(*sides(sources), Words())
 
 
-def swapper_for(sources, tokenizer=None):
-    sample = sides(sources)
-    return Swapper(sample, links_of(*sample), tokenizer or Words())
+def swapper_for(sources, tokenizer=None, **options):
+    sample, tokenizer = sides(sources), tokenizer or Words()
+    alignment = WordAlignment(*sample, tokenizer)
+    corpus = types.SimpleNamespace(sample=sample, tokenizer=tokenizer, alignment=alignment)
+    return kt.WordSwaps(corpus, **{"share": 1} | options)
 
 
 @pytest.fixture(scope="module")
@@ -54,10 +54,11 @@ def swapper(sentences):
     return swapper_for(sentences)
 
 
-@pytest.mark.parametrize("share", [0.3, 1])
-def test_a_swapped_pair_is_a_right_translation_with_the_same_grammar(sentences, swapper, share):
+@pytest.mark.parametrize(("step", "share"), [(0, 1), (50, 1), (78, 0.3), (90, 0), (99, 0)])
+def test_swaps_give_right_translations_with_the_same_grammar_and_fade(sentences, step, share):
+    swapper = swapper_for(sentences, progress=lambda step: step / 100)
     batch = batch_of(sentences[100:])
-    (source, target_in), labels = swapper(batch, share, np.random.default_rng(0))
+    (source, target_in), labels = swapper(batch, np.random.default_rng(0), step)
     (_, right_in), right = batch_of(source[:, :-1].tolist())
     np.testing.assert_array_equal(labels, right)
     np.testing.assert_array_equal(target_in, right_in)
@@ -69,7 +70,7 @@ def test_a_swapped_pair_is_a_right_translation_with_the_same_grammar(sentences, 
 
 def test_tokens_bytes_and_repeated_words_stay(swapper):
     batch = batch_of([[ARTICLE, TOKEN, BYTE], [40, 40], [ARTICLE]])
-    (source, _), labels = swapper(batch, 1, np.random.default_rng(0))
+    (source, _), labels = swapper(batch, np.random.default_rng(0), 0)
     np.testing.assert_array_equal(source, batch[0][0])
     np.testing.assert_array_equal(labels, batch[1])
 
@@ -78,7 +79,7 @@ def test_the_start_of_a_word_is_not_swapped_for_an_ending(sentences):
     tokenizer = Words()
     tokenizer.vocabulary[::2] = [piece.lstrip("▁") for piece in tokenizer.vocabulary[::2]]
     batch = batch_of(sentences[100:])
-    (source, _), _ = swapper_for(sentences, tokenizer)(batch, 1, np.random.default_rng(0))
+    (source, _), _ = swapper_for(sentences, tokenizer)(batch, np.random.default_rng(0), 0)
     assert (source != batch[0][0]).any() and (source % 2 == batch[0][0] % 2).all()
 
 
@@ -86,29 +87,23 @@ def test_the_start_of_a_word_is_not_swapped_for_an_ending(sentences):
 def test_any_corpus_can_be_swapped_and_keeps_its_lengths(rows):
     batch = batch_of(rows)
     swapper = swapper_for(rows + [[ARTICLE]] * 10 * len(rows[0]))
-    (source, _), labels = swapper(batch, 1, np.random.default_rng(0))
+    (source, _), labels = swapper(batch, np.random.default_rng(0), 0)
     for before, after in ((batch[0][0], source), (batch[1], labels)):
         np.testing.assert_array_equal(np.minimum(before, 4), np.minimum(after, 4))
-
-
-def test_swaps_fade_before_the_run_ends():
-    budget = Budget(Recipe(steps=100, minutes=None, epochs=None), steps_per_epoch=10)
-    shares = [budget.swaps(step, 0) for step in (0, 50, 70, 90, 100)]
-    assert shares == pytest.approx([0.3, 0.3, 0.15, 0, 0])
 
 
 @pytest.mark.slow
 def test_train_swaps_until_the_fade_and_samples_the_vocabulary(tmp_path, monkeypatch):
     changed, samples = [], []
-    swap, draw = Swapper.__call__, VocabularySample.draw
+    swap, draw = kt.WordSwaps.__call__, kt.VocabularySampler.draw
 
     def spy(self, batch, *more):
         new = swap(self, batch, *more)
         changed.append((new[1] != batch[1]).any())
         return new
 
-    monkeypatch.setattr(Swapper, "__call__", spy)
-    monkeypatch.setattr(VocabularySample, "draw", lambda *x: samples.append(x[0]) or draw(*x))
+    monkeypatch.setattr(kt.WordSwaps, "__call__", spy)
+    monkeypatch.setattr(kt.VocabularySampler, "draw", lambda *x: samples.append(x[0]) or draw(*x))
     kt.train(kt.demo_pairs(500), tmp_path, steps=10, swaps=1, sampled_pieces=50, **SMALL)
-    assert len(changed) == 2 * 9 and any(changed)  # both halves of each batch
+    assert any(changed[:5]) and not any(changed[9:])
     assert samples[0].chances.sum() == pytest.approx(50)

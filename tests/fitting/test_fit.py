@@ -11,10 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.data.batching import Halves
 from keras_transformer.fitting import fused_loss, replicas
 from keras_transformer.fitting.orthogonal import orthogonalize, orthogonalize_quickly
-from keras_transformer.training.distribution import Devices
 
 X, Y = random_batch()
 
@@ -40,6 +38,13 @@ def test_the_schedule(kind):
     assert float(schedule(kind(0))) == 0
     assert float(schedule(kind(4000))) == pytest.approx(6.988e-4, rel=1e-3)
     assert float(schedule(kind(16000))) == pytest.approx((512 * 16000) ** -0.5)
+
+
+@pytest.mark.parametrize("steps", [10, 1000])
+def test_the_linear_schedule(steps):
+    schedule = kt.LinearSchedule.from_config(kt.LinearSchedule(0.5, steps, 50, 0.3).get_config())
+    rates = [float(schedule(round(share * steps))) for share in (0, 0.2, 0.3, 0.9, 1, 2)]
+    assert rates == pytest.approx([0.01, 0.5, 0.5, 0.5 / 7, 0, 0], abs=1e-6)
 
 
 def textbook_update(model, x, y, clip_norm=None):
@@ -181,27 +186,6 @@ def test_consistency_pulls_each_pass_towards_the_other(loss, options, devices, w
     for variable, gradient in zip(variables, tape.gradient(total, variables), strict=True):
         variable.assign_sub(tf.convert_to_tensor(gradient))
     assert reported == pytest.approx(float(plain), 1e-5)
-    assert_same_weights(model, reference)
-
-
-@pytest.mark.parametrize(
-    ("options", "devices"),
-    [({"parallel_parts": 2}, 1), ({"parallel_parts": 3, "accumulation_steps": 2}, 1), ({}, 2)],
-)
-def test_two_halves_make_the_update_of_one_batch(options, devices, strategy):
-    strategy = strategy if devices == 2 else tf.distribute.get_strategy()
-    model, reference = twins(strategy)
-    with strategy.scope():
-        model.compile(keras.optimizers.SGD(1.0), kt.SmoothedCrossentropy(), **options)
-    whole = tf.nest.map_structure(np.copy, (X, Y))
-    for ids in tf.nest.flatten(whole):
-        ids[1:, 2:] = 0
-    halves = Halves(
-        *(tf.nest.map_structure(f, whole) for f in (lambda x: x[:1], lambda x: x[1:, :2]))
-    )
-    dataset = Devices(strategy).dataset(lambda: iter([halves]), 0, halves=True)
-    history = model.fit(dataset, steps_per_epoch=1, shuffle=False, verbose=0).history
-    assert history["loss"][0] == pytest.approx(textbook_update(reference, *whole), 1e-5)
     assert_same_weights(model, reference)
 
 

@@ -1,6 +1,5 @@
 """Ending a run on the tokens that the model can predict."""
 
-import dataclasses
 import json
 
 import keras
@@ -8,77 +7,73 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import SMALL, assert_same_weights, random_batch, small_model
+from test_fit import PlainLoss, TellsPassesApart, twins
 
 import keras_transformer as kt
-from keras_transformer.fitting.focus import Focus
-from keras_transformer.training.budget import Budget, RunState
 
 X, Y = random_batch()
 
 
-def focused_model(on=True, **compile_options):
-    model = small_model(dropout_rate=0.0)
-    model.compile(keras.optimizers.SGD(1.0), kt.SmoothedCrossentropy(0.1), **compile_options)
-    model.focus = Focus(model)
-    model.focus.switch(on)
-    return model
-
-
 @pytest.mark.parametrize(
-    ("on", "options"),
-    [(False, {}), (True, {}), (True, {"accumulation_steps": 2}), (True, {"consistency": 1.0})],
+    ("loss", "start", "options"),
+    [
+        (kt.SmoothedCrossentropy, 1, {}),
+        (kt.SmoothedCrossentropy, 0, {"accumulation_steps": 2}),
+        (PlainLoss, 0, {}),
+    ],
 )
-def test_the_update_is_that_of_the_weighted_formula_and_the_log_is_not(on, options):
-    model, plain = focused_model(on, **options), focused_model()
-    plain.set_weights(model.get_weights())
+def test_the_update_is_that_of_the_weighted_formula_and_the_log_is_not(loss, start, options):
+    model, plain = twins()
+    model.compile(keras.optimizers.SGD(1.0), loss(0.1), **options)
     labels = tf.one_hot(Y, model.output_projection.vocab_size)
     with tf.GradientTape() as tape:
         logits = plain(X)
         losses = keras.losses.categorical_crossentropy(labels, logits, True, 0.1)[Y != 0]
         p = (tf.nn.softmax(logits) * labels).numpy().sum(-1)[Y != 0]
-        loss = tf.reduce_mean(losses * (np.maximum(2 * p / (1 + p), 0.2) if on else 1))
+        loss = tf.reduce_mean(losses * (1 if start else np.maximum(2 * p / (1 + p), 0.2)))
     assert p.min() < 0.1 < 0.15 < p.max()  # on both sides of the floor
-    plain.optimizer.apply(tape.gradient(loss, plain.trainable_weights), plain.trainable_weights)
+    weights = plain.trainable_weights
+    keras.optimizers.SGD(1.0).apply(tape.gradient(loss, weights), weights)
 
-    assert model.train_on_batch(X, Y) == pytest.approx(np.mean(losses), rel=1e-5)
+    history = model.fit(X, Y, callbacks=[kt.Focus(start)], verbose=0).history
+    assert history["loss"][0] == pytest.approx(np.mean(losses), rel=1e-5)
     assert_same_weights(model, plain)
 
 
-def test_both_passes_over_a_token_get_one_weight():
-    focus, losses = Focus(small_model()), tf.Variable([1.0, 1.0, 1.0, 1.0])
-    focus.switch(True)
-    with tf.GradientTape() as tape:
-        weighted = focus(losses, tf.math.log([0.2, 1.0, 0.8, 1.0]), twice=True)
-    np.testing.assert_allclose(tape.gradient(weighted, losses), [2 / 3, 1, 2 / 3, 1], rtol=1e-6)
+def test_with_r_drop_the_fast_path_makes_the_plain_paths_update():
+    models = twins(feed_forward_cls=TellsPassesApart, output_bias=True)
+    for model, loss in zip(models, (kt.SmoothedCrossentropy, PlainLoss), strict=True):
+        model.compile(keras.optimizers.SGD(1.0), loss(focus=True), consistency=1.5)
+        model.fit(X, Y, shuffle=False, verbose=0)
+    assert_same_weights(*models)
 
 
-@pytest.mark.parametrize(("rate", "lowered"), [(0.3, 0.2), (0.05, 0.0)])
-def test_dropout_falls_without_a_new_trace_and_keeps_its_mean(rate, lowered):
-    model = small_model(dropout_rate=rate)
-    focus, dropout = Focus(model), model.decoder.dropout
-    drop = tf.function(lambda: dropout(tf.ones([400, 500]), training=True))
-    for on, expected in ((False, rate), (True, lowered), (False, rate)):
-        focus.switch(on)
-        values = drop().numpy()
-        assert (values == 0).mean() == pytest.approx(expected, rel=0.05)
-        assert values.max() == pytest.approx(1 / (1 - expected))
-    assert model.get_config()["dropout_rate"] == rate
+def test_dropout_falls_in_the_middle_of_fit_and_is_as_it_was_after_it():
+    model = small_model(dropout_rate=0.1, attention_dropout_rate=0.05)
+    model.compile(keras.optimizers.SGD(0.0), kt.SmoothedCrossentropy())
+    without = model.evaluate(X, Y, verbose=0)
+    history = model.fit(X, Y, epochs=4, callbacks=[kt.Focus(2)], verbose=0).history
+    assert [abs(loss - without) < 1e-5 for loss in history["loss"]] == [False, False, True, True]
+    assert model.decoder.dropout.rate == 0.1 and not model.loss.focus
 
 
-@pytest.mark.parametrize(("share", "steps"), [(0.0, 0), (0.35, 3), (1.0, 10)])
-def test_it_takes_its_share_at_the_end_of_the_run(share, steps):
-    budget = Budget(dataclasses.replace(kt.PRESETS["tiny"], focus=share, steps=10), 5)
-    focuses = [budget.focuses(RunState(step)) for step in range(10)]
-    assert focuses == [False] * (10 - steps) + [True] * steps
+def test_another_loss_is_refused():
+    model = small_model()
+    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    with pytest.raises(ValueError, match="needs a `SmoothedCrossentropy`"):
+        model.fit(X, Y, callbacks=[kt.Focus(0)], verbose=0)
 
 
 @pytest.mark.slow
-def test_a_run_focuses_unless_it_is_judged_by_its_loss(tmp_path):
+def test_a_run_focuses_for_its_last_share_unless_it_is_judged_by_its_loss(tmp_path):
     def run(name, **options):
-        translator = kt.train(kt.demo_pairs(200), tmp_path / name, **SMALL, epochs=4, **options)
+        seen = []
+        spy = keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda batch, logs: seen.append(spy.model.loss.focus)
+        )
+        kt.train(kt.demo_pairs(30), tmp_path / name, **SMALL, steps=10, callbacks=[spy], **options)
         record = json.loads((tmp_path / name / "training/run.json").read_text())
-        return record["identity"]["focus"], translator.model.decoder.embedding.embeddings.numpy()
+        return record["identity"]["focus"], seen
 
-    assert run("default")[0] == 0.4
-    (share, plain), (_, focused) = (run(f"{x}", keep_best="loss", focus=x) for x in (None, 0.4))
-    assert share == 0 and np.abs(plain - focused).max() > 1e-4
+    assert run("default") == (0.4, [False] * 6 + [True] * 4)
+    assert run("loss", keep_best="loss") == (0, [False] * 10)

@@ -14,10 +14,8 @@ import tensorflow_text  # noqa: F401
 from helpers import MODEL, PHRASES, log_softmax, small_model, write_parallel
 
 import keras_transformer as kt
-from keras_transformer.data import alignment, made_pairs
 from keras_transformer.generation import graphs
 from keras_transformer.generation.planning import plan_translation
-from keras_transformer.text.reserved import TOKENS
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.validation import Validator
 from keras_transformer.training.validation_pairs import ValidationSet
@@ -189,36 +187,6 @@ def test_the_flags(translator, cli, refused, tmp_path, monkeypatch):
     assert (
         off["Kept exactly once: URLs"] == 0 and off["chrF against the plain text's: capitals"] < 80
     )
-
-
-def test_alignment_finds_reordered_and_compound_words():
-    rng, pairs = np.random.default_rng(0), []
-    for _ in range(400):  # the target reverses the source, and has two words for "w0"
-        source = [f"w{i}" for i in rng.choice(30, 4, replace=False)]
-        pairs.append((source, " ".join(source[::-1]).upper().replace("W0", "A B").split()))
-    blocks = alignment.Aligner(pairs).blocks(pairs)
-    found = [
-        (" ".join(source[b.start : b.stop]), " ".join(target[b.first : b.last]))
-        for (source, target), some in zip(pairs, blocks, strict=True)
-        for b in some
-    ]
-    assert len(found) > 0.95 * 1600 and ("w0", "A B") in found
-    assert all(target == source.upper().replace("W0", "A B") for source, target in found)
-
-
-def test_made_pairs_are_seeded_bounded_and_have_the_same_tokens_on_both_sides(monkeypatch):
-    def make(seed):
-        return made_pairs.PairMaker(PAIRS, 1.0, len(PAIRS), seed)(PAIRS)
-
-    made = make(0)
-    assert made == make(0) != make(1)
-    for pair in made:
-        source, target = ([c for c in side if c in TOKENS] for side in pair)
-        assert sorted(source) == sorted(target) and len(set(source)) == len(source)
-        assert [c for c in source if c >= TOKENS[18]] == [c for c in target if c >= TOKENS[18]]
-    assert ("Paris", "巴黎") in made and sum(TOKENS[0] in source for source, _ in made) > 20
-    monkeypatch.setattr(made_pairs, "MAX_MADE_PAIRS", 30)
-    assert 0 < len(make(0)) < 45
 
 
 @pytest.mark.parametrize("text", ["สุนัขวิ่งบนชายหาด", "ໝາແລ່ນ", "ឆ្កែរត់", "ခွေးပြေးသည်"])

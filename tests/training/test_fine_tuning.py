@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.cli import corpora as flags
+from keras_transformer.cli import options
 from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.corpora.survey import Survey
 from keras_transformer.data import encoded_corpus
@@ -23,7 +24,7 @@ from keras_transformer.text.cleaning import normalize
 from keras_transformer.text.preparation import from_corpus
 from keras_transformer.text.strings import PYTHON
 from keras_transformer.text.words import split_words
-from keras_transformer.training import adapters, fine_tuning, mixture, validation
+from keras_transformer.training import adapters, mixture, recipe, validation
 from keras_transformer.training.budget import Budget, RunState
 from keras_transformer.training.validation_pairs import ValidationSet
 
@@ -39,7 +40,7 @@ def write_table(path, pairs, header=("en", "zh")):
 @given(st.lists(st.tuples(st.integers(1, 10**8), st.floats(1e-3, 1e3)), min_size=2, max_size=5))
 def test_each_corpus_gets_its_share_of_an_epoch_of_bounded_size(sizes_and_weights):
     sizes, weights = map(np.array, zip(*sizes_and_weights, strict=True))
-    corpora = [mixture.Corpus(None, None, False, Survey(int(n), "", [], [])) for n in sizes]
+    corpora = [mixture.SurveyedCorpus(None, None, False, Survey(int(n), "", [], [])) for n in sizes]
     mixture.weigh(corpora, mixture.checked_weights(weights, len(sizes)))
     pairs = sizes * [corpus.times for corpus in corpora]
     np.testing.assert_allclose(pairs / pairs.sum(), weights / weights.sum(), atol=1e-4)
@@ -86,9 +87,9 @@ def test_the_languages_are_noted_where_the_corpora_agree():
 
 def test_corpora_keep_the_order_and_the_columns_that_were_typed(tmp_path):
     @click.command(cls=flags.OrderedCommand)
-    @flags.flags
-    def command(**options):
-        return flags.Corpora(options)
+    @options.group(*flags.TRAINING_FLAGS, *flags.LAYOUT_FLAGS, *flags.VALIDATION_FLAGS)
+    def command(**values):
+        return flags.Corpora(values)
 
     def parse(*arguments):
         return command.main(arguments, standalone_mode=False)
@@ -145,8 +146,8 @@ def test_the_best_model_is_the_best_over_all_sets(translator, tmp_path, monkeypa
 
 @pytest.mark.slow
 def test_old_pairs_are_mixed_in_and_each_set_is_shown_before_and_after(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(fine_tuning, "LEAST_STEPS", 2)
-    monkeypatch.setattr(fine_tuning, "EPOCHS", 0.01)
+    monkeypatch.setattr(recipe, "FINE_TUNING_STEPS", 2)
+    monkeypatch.setattr(recipe, "FINE_TUNING_EPOCHS", 0.01)
     new = write_table(tmp_path / "new.tsv", [*NEW, NEW[0], ("Anna", "Anna")])
     command = ["train", "--init", MODEL, "--output", tmp_path / "run", "--clean", "--pairs", new]
     command += [

@@ -15,12 +15,11 @@ from helpers import MODEL, SMALL, python, snapshot, write_parallel
 import keras_transformer as kt
 from keras_transformer import runtime
 from keras_transformer.errors import TrainingError
-from keras_transformer.training import memory, models, validation
+from keras_transformer.training import memory, models, parts, validation
 from keras_transformer.training.budget import RunState
 from keras_transformer.training.checkpoints import Checkpoints
 from keras_transformer.training.distribution import Devices
-from keras_transformer.training.presets import SWITCHED_OFF, RunOptions
-from keras_transformer.training.run_folder import RunFolder
+from keras_transformer.training.run_folder import Record, RunFolder
 
 PAIRS = kt.demo_pairs(100)
 QUICK = SMALL | {"optimizer": "adam", "aligned_start": False, "made_pairs": 0}
@@ -35,8 +34,8 @@ def unscored(monkeypatch):
 @pytest.fixture(scope="module")
 def model(translator):
     recipe = dataclasses.replace(kt.PRESETS["tiny"], **SMALL)
-    model = models.new_model(recipe, translator.tokenizer, "float32", {})
-    models.compile_model(model, recipe, RunOptions())
+    model = models.new_model(recipe, translator.tokenizer.vocab_size)
+    parts.compile_model(model, dataclasses.replace(recipe, sampled_pieces=0), None)
     return model
 
 
@@ -143,7 +142,7 @@ def test_a_run_that_cannot_fit_in_memory_is_refused_beforehand(cli, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize("tie", ["none", "target", "all"])
+@pytest.mark.parametrize("tie", ["none", "target", "inputs", "all"])
 def test_the_estimate_of_memory_counts_each_table(tie):
     recipe = dataclasses.replace(kt.PRESETS["tiny"], tie_embeddings=tie)
     model = kt.Transformer(4, 128, 4, 384, 9000, 9000, num_decoder_layers=2, tie_embeddings=tie)
@@ -166,24 +165,23 @@ def test_the_estimate_of_memory(model, monkeypatch, capfd):
 
 @pytest.mark.parametrize("error", [MemoryError(), tf.errors.ResourceExhaustedError(None, None, "")])
 def test_running_out_of_memory_names_the_flags(tmp_path, monkeypatch, error):
-    def run_out(_):
+    def run_out(*_):
         raise error
 
-    monkeypatch.setattr("keras_transformer.training.run._Run.carry_out", run_out)
+    monkeypatch.setattr("keras_transformer.training.run.prepare_run", run_out)
     with pytest.raises(TrainingError, match="memory.*--accumulation-steps.*--batch-tokens"):
         kt.train(PAIRS, tmp_path)
 
 
 def test_the_batch_may_shrink_until_there_is_a_checkpoint(tmp_path, translator):
     folder = RunFolder(tmp_path)
-    others = SWITCHED_OFF | {"rotary": True, "made_pairs": 0.2, "clean": False}
     folder.training.mkdir()
-    folder.begin(others | {"batch_tokens": 256}, {}, translator.tokenizer, kt.Preparation(), 2)
-    folder.check(others | {"batch_tokens": 64})
-    folder.begin_again(64)
+    folder.begin(Record({"batch_tokens": 256}, {}, 2), translator.tokenizer, kt.Preparation())
+    folder.check(folder.record("tiny", None).identity, {"batch_tokens": 64})
+    folder.begin(Record({"batch_tokens": 64}, {}, 2), translator.tokenizer, kt.Preparation())
     (folder.training / "checkpoint-0000000001.npz").touch()
     with pytest.raises(kt.InputError, match="--batch-tokens was 64, not 32"):
-        folder.check(others | {"batch_tokens": 32})
+        folder.check(folder.record("tiny", None).identity, {"batch_tokens": 32})
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 from helpers import (
     COMMAND,
+    FIXTURES,
     MODEL,
     SMALL,
     SMALL_FLAGS,
@@ -27,10 +28,10 @@ from helpers import (
 
 import keras_transformer as kt
 from keras_transformer.errors import TrainingError
-from keras_transformer.training import models, validation
+from keras_transformer.training import models, parts, validation
 from keras_transformer.training.budget import Budget, RunState
 from keras_transformer.training.checkpoints import Checkpoints
-from keras_transformer.training.presets import RunOptions, choose_recipe
+from keras_transformer.training.recipe import resolve
 from keras_transformer.training.run_folder import RunFolder
 
 PAIRS = kt.demo_pairs(200)
@@ -85,6 +86,7 @@ def test_a_killed_run_ends_with_the_unbroken_runs_weights(tmp_path, cli):
         "--steps=60",
         "--checkpoint-steps=1",
         "--swaps=0.5",
+        "--focus=0.9",
         "--rare-words=8",
         "--sampled-pieces=50",
         "--embedding-decay=0.1",
@@ -263,10 +265,10 @@ def test_two_replicas_and_two_workers_make_the_update_of_one_device(tmp_path, st
 
 
 @pytest.mark.slow
-def test_a_checkpoint_of_format_1_resumes(tmp_path, cli, translator):
-    folder = shutil.copytree(MODEL, tmp_path / "run")
+def test_a_checkpoint_of_format_1_resumes(tmp_path, cli):
+    folder = shutil.copytree(FIXTURES / "v1" / "run", tmp_path / "run")
     step = checkpoint(folder)[0]["step"]
-    flags = (MODEL.parent / "flags.txt").read_text().split()
+    flags = (FIXTURES / "v1" / "flags.txt").read_text().split()
     status, _, error = cli("train", "--output", folder, *flags, f"--steps={step + 1}")
     assert status == 0 and f"Resuming from step {step}" in error
     with open(folder / "training" / "log.csv") as file:
@@ -275,13 +277,27 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path, cli, translator):
 
 
 @pytest.mark.slow
+def test_a_run_with_mixed_lengths_goes_on_without_them(tmp_path, scripted):
+    kt.train(PAIRS, tmp_path, steps=1, **SMALL)
+    path = tmp_path / "training" / "run.json"
+    record = json.loads(path.read_text()) | {"keras_transformer_run": 2}
+    for part in ("identity", "chosen"):
+        record[part] |= {"mixed_lengths": True}
+    for name in ("prepare", "model_cls", "transforms", "tokenizer"):
+        del record["identity"][name]
+    path.write_text(json.dumps(record))
+    kt.train(PAIRS, tmp_path, steps=2, **SMALL)
+    assert logged_steps(tmp_path) == [1, 2]
+
+
+@pytest.mark.slow
 def test_a_checkpoint_does_not_depend_on_the_order_of_the_variables(tmp_path, translator):
-    recipe = dataclasses.replace(kt.PRESETS["tiny"], **SMALL)
-    first, second = (models.new_model(recipe, translator.tokenizer, "float32", {}) for _ in "ab")
+    recipe = dataclasses.replace(kt.PRESETS["tiny"], sampled_pieces=0, **SMALL)
+    first, second = (models.new_model(recipe, translator.tokenizer.vocab_size) for _ in "ab")
     for layer in second._flatten_layers():
         layer._layers.reverse()
     for model in (first, second):
-        models.compile_model(model, recipe, RunOptions())
+        parts.compile_model(model, recipe, None)
     first.train_on_batch(*random_batch())
     Checkpoints(tmp_path, 1).save(first, RunState(step=1))
     assert Checkpoints(tmp_path, 1).restore(second).step == 1
@@ -292,7 +308,7 @@ def test_a_checkpoint_does_not_depend_on_the_order_of_the_variables(tmp_path, tr
 
 
 def test_the_rate_follows_the_clock():
-    budget = Budget(choose_recipe("tiny", {"minutes": 10, "decay_from": 0.3}, None), 100)
+    budget = Budget(resolve("tiny", {"minutes": 10, "decay_from": 0.3}), 100)
     peak, warmup = budget.recipe.learning_rate, budget.recipe.warmup_steps
     rates = [
         budget.learning_rate(RunState(*at)) for at in [(0, 0), (500, 180), (900, 390), (999, 600)]
@@ -304,15 +320,17 @@ def test_the_rate_follows_the_clock():
         assert paper.learning_rate(RunState(step - 1)) == pytest.approx(
             float(kt.WarmupSchedule(512)(step))
         )
-    hurried = Budget(choose_recipe("base", {"minutes": 10}, None), 100)
+    hurried = Budget(resolve("base", {"minutes": 10}), 100)
     assert hurried.learning_rate(RunState(30, 120)) == pytest.approx(6.988e-4, 1e-3)
 
 
 @pytest.mark.parametrize("name", kt.PRESETS)
 def test_each_preset_builds_and_compiles(name, translator):
-    recipe = dataclasses.replace(kt.PRESETS[name], num_layers=1, num_decoder_layers=1, dff=8)
-    model = models.new_model(recipe, translator.tokenizer, "float32", {})
-    models.compile_model(model, recipe, RunOptions())
+    recipe = dataclasses.replace(
+        kt.PRESETS[name], num_layers=1, num_decoder_layers=1, dff=8, sampled_pieces=0
+    )
+    model = models.new_model(recipe, translator.tokenizer.vocab_size)
+    parts.compile_model(model, recipe, None)
     assert isinstance(model.optimizer, kt.BatchedMuon) == (name in ("tiny", "small"))
     assert (model.decoder.final_norm is None) == (name in ("classic", "base", "big"))
     assert model.consistency == (2 if name == "small" else 0)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import types
 
 import numpy as np
 import pytest
@@ -10,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.training import running_mean, validation
+from keras_transformer.fitting import running_mean
+from keras_transformer.training import callbacks, validation
 from keras_transformer.training.checkpoints import Checkpoints
 
 PAIRS = kt.demo_pairs(200)
@@ -24,10 +26,13 @@ def weighted_mean(values):
 
 @given(st.lists(st.floats(-10, 10, width=32), min_size=1, max_size=80))
 def test_a_step_counts_as_about_the_fifth_power_of_its_number(values):
-    mean = []
-    for count, value in enumerate(values, 1):
+    callback = kt.RunningMean()
+    for value in values:
         weights = [np.full(2, value, "float32"), np.full((1, 3), 0.1, "float32")]
-        mean = running_mean.updated(mean, weights, count * running_mean.EVERY)
+        callback.set_model(types.SimpleNamespace(get_weights=weights.copy))
+        for batch in range(running_mean.EVERY):
+            callback.on_train_batch_end(batch)
+    mean = callback.weights
     np.testing.assert_allclose(mean[0], weighted_mean(values), atol=1e-4)
     assert mean[0].dtype == "float32"
     assert (mean[1] == np.float32(0.1)).all()  # as a frozen weight must
@@ -37,7 +42,7 @@ def test_a_step_counts_as_about_the_fifth_power_of_its_number(values):
 def train(monkeypatch):
     """Short runs, in which the mean takes every second step and gets the given loss."""
     monkeypatch.setattr(running_mean, "EVERY", 2)
-    monkeypatch.setattr(running_mean, "LEAST_STEPS", 10)
+    monkeypatch.setattr(callbacks, "_STEPS_FOR_A_MEAN", 10)
 
     def train(folder, steps, loss_of_the_mean=0.5, **options):
         def evaluate(translator, *_, **__):
@@ -95,7 +100,7 @@ def test_a_run_with_no_record_of_a_mean_goes_on_without_one(tmp_path, train):
     path = tmp_path / "training" / "run.json"
     record = json.loads(path.read_text())
     del record["identity"]["running_mean"]
-    path.write_text(json.dumps(record))
+    path.write_text(json.dumps(record | {"keras_transformer_run": 2}))
     with pytest.raises(kt.InputError, match="--running-mean was False, not True"):
         train(tmp_path, 12, running_mean=True)
     train(tmp_path, 12)

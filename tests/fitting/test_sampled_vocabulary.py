@@ -9,22 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.fitting.vocabulary_sample import VocabularySample
 
 X, Y = random_batch()  # its ids are below 12
-SAMPLE = VocabularySample(np.arange(60) ** 2, 20)
+SAMPLE = kt.VocabularySampler(np.arange(60) ** 2, 20)
 
 
 def model_with_a_sample(**compile_options):
     model = small_model(60, dropout_rate=0.0, output_bias=True)
-    model.compile(keras.optimizers.SGD(1.0), kt.SmoothedCrossentropy(0.1), **compile_options)
-    model.vocabulary_sample = SAMPLE
+    loss = kt.SmoothedCrossentropy(0.1, sampler=SAMPLE)
+    model.compile(keras.optimizers.SGD(1.0), loss, **compile_options)
     return model
 
 
 @given(st.lists(st.integers(0, 10**6), min_size=1, max_size=40), st.integers(1, 50))
 def test_the_chances_add_up_to_the_size_and_follow_the_counts(counts, size):
-    chances = VocabularySample(np.sort(counts), size).chances
+    chances = kt.VocabularySampler(np.sort(counts), size).chances
     assert chances.sum() == pytest.approx(min(size, len(counts)))
     assert chances[0] > 0 and chances[-1] <= 1 and (np.diff(chances) >= 0).all()
 
@@ -43,7 +42,7 @@ def test_each_piece_counts_once_on_average():
 def test_a_step_is_the_textbook_one_on_the_weighted_sample(options):
     model, reference = model_with_a_sample(**options), model_with_a_sample()
     model.set_weights(reference.get_weights())
-    ids, stands_for, _ = SAMPLE.draw(X[0], Y, 0)
+    ids, stands_for, _ = SAMPLE.draw(X, Y, 0, pad_id=0)
     assert 12 < len(ids) < 45
     weights = tf.scatter_nd(ids[:, None], stands_for, [60])
     with tf.GradientTape() as tape:
@@ -56,6 +55,19 @@ def test_a_step_is_the_textbook_one_on_the_weighted_sample(options):
         weight.assign_sub(tf.convert_to_tensor(gradient))
     assert model.fit(X, Y, verbose=0).history["loss"][0] == pytest.approx(float(loss), 1e-5)
     assert_same_weights(model, reference)
+
+
+def test_a_model_file_keeps_the_sampler(tmp_path):
+    model_with_a_sample().save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras").loss.sampler
+    np.testing.assert_array_equal(loaded.chances, SAMPLE.chances)
+
+
+def test_the_counts_must_be_of_the_models_vocabulary():
+    model = small_model(50)
+    model.compile("sgd", kt.SmoothedCrossentropy(sampler=SAMPLE))
+    with pytest.raises(ValueError, match="each of the 50 ids. Received: 60"):
+        model.fit(X, Y, verbose=0)
 
 
 def test_evaluate_scores_the_whole_vocabulary():

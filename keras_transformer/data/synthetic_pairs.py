@@ -1,31 +1,63 @@
-"""Training pairs made from a corpus's own, for what people type and corpora lack.
+"""Synthetic pairs, made from a corpus's own, for what people type and corpora lack.
 
 They teach the reserved tokens, single words and short phrases, and to read past a typo.
 """
 
 import collections
-import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from keras_transformer.data.alignment import Aligner, Block, fits
+import numpy as np
+
+from keras_transformer.data.word_alignment import WordAlignment, Words
 from keras_transformer.text.cleaning import Pair
 from keras_transformer.text.reserved import HOLE, MARKS, SLOTS, TOKENS, WORDS, Family, seat_marks
 from keras_transformer.text.strings import PYTHON
-from keras_transformer.text.words import split_words
 
-MAX_MADE_PAIRS = 200_000
-KINDS = {"words": 4, "slots": 1.5, "tags": 2.5, "loose": 1.5, "phrase": 9, "typo": 1.5}
 _FUNCTION_WORD_SHARE = 0.02  # a word more frequent than this is no noun, and no span stands for it
 _MARKS = frozenset(MARKS.tokens + HOLE)
 _SAME_PHRASE = 4  # the most pairs of one phrase
 
 
-class _Sentence:
-    """A text in parts. Its words are at the odd places, with what lies between them around."""
+def make_synthetic_pairs(alignment: WordAlignment, count: int, seed: int) -> list[Pair]:
+    """Up to `count` pairs, each from another of the aligned ones. The `seed` fixes all choices."""
+    source, target = alignment.words
+    usable = np.ones(len(alignment.sentences[0]), bool)
+    blocks = alignment.blocks
+    for words, bounds in ((source, slice(0, 2)), (target, slice(2, 4))):
+        # A byte has no text to write, and a sentence that has spans already teaches them.
+        usable[words.rows[words.each(lambda text: not text or any(x in TOKENS for x in text))]] = 0
+        is_word = words.each(lambda text: any(map(str.isalnum, text)))
+        blocks = blocks[is_word[blocks[:, bounds] - [0, 1]].all(axis=1)]  # no punctuation at an end
+    first_blocks = np.searchsorted(blocks[:, 0], source.firsts)
 
-    def __init__(self, text: str) -> None:
-        self.parts = split_words(text)
+    maker = _Maker(source, seed)
+    pairs: list[Pair] = []
+    rows = np.flatnonzero(usable).tolist()
+    for row in maker.rng.sample(rows, min(count, len(rows))):
+        firsts = np.repeat([source.firsts[row], target.firsts[row]], 2)
+        own = (blocks[first_blocks[row] : first_blocks[row + 1]] - firsts).tolist()
+        pairs += maker(_Sentence(source, row), _Sentence(target, row), [Block(*x) for x in own])
+    return pairs
+
+
+class Block(NamedTuple):
+    """In one pair, source words `start:stop` and target words `first:last` translate each other."""
+
+    start: int
+    stop: int
+    first: int
+    last: int
+
+
+class _Sentence:
+    """A text in parts. Its words are at the odd places, with the spaces between them around."""
+
+    def __init__(self, words: Words, row: int) -> None:
+        texts = [words.texts[x] for x in words.types[words.firsts[row] : words.firsts[row + 1]]]
+        self.parts = [part for text in texts for part in (" " * text.count(" "), text.strip(" "))]
+        self.parts = ["", *self.parts[1:], ""]
         self.words = [word.lower() for word in self.parts[1::2]]
 
     def text(self, start: int, stop: int) -> str:
@@ -43,39 +75,22 @@ class _Sentence:
         return text if _MARKS.isdisjoint(text) else seat_marks(PYTHON, text)
 
 
-class PairMaker:
-    """Makes about `share` pairs for each that it is shown, the same ones for the same `seed`.
+class _Maker:
+    """Makes a pair of a random kind from each that it is shown. Each kind is one method."""
 
-    Args:
-        sample: Pairs to learn word alignments from.
-        share: Lowered where it would give more than `MAX_MADE_PAIRS` for the corpus.
-        corpus_pairs: The number of pairs that it will be shown.
-        seed: Of all choices.
-    """
-
-    def __init__(self, sample: Sequence[Pair], share: float, corpus_pairs: int, seed: int) -> None:
+    def __init__(self, source: Words, seed: int) -> None:
         self.rng = random.Random(seed)
-        self.share = min(share, MAX_MADE_PAIRS / corpus_pairs)
-        shuffled = self.rng.sample(sample, len(sample))  # the aligner may not read all of it
-        self.aligner = Aligner((_Sentence(a).words, _Sentence(b).words) for a, b in shuffled)
         self._phrases: collections.Counter[str] = collections.Counter()
+        self._counts: collections.Counter[str] = collections.Counter()
+        for text, count in zip(source.texts, np.bincount(source.types).tolist(), strict=True):
+            self._counts[text.strip(" ").lower()] += count * any(map(str.isalnum, text))
+        self._most_for_content = _FUNCTION_WORD_SHARE * self._counts.total()
 
-    def __call__(self, pairs: Sequence[Pair]) -> list[Pair]:
-        """The pairs made of some of `pairs`."""
-        chosen = [
-            (_Sentence(source), _Sentence(target))
-            for source, target in pairs
-            if self.rng.random() < self.share and len(source) + len(target) < 2000
-            if set(TOKENS).isdisjoint(source)
-        ]
-        chosen = [pair for pair in chosen if fits((pair[0].words, pair[1].words))]
-        aligned = self.aligner.blocks([(source.words, target.words) for source, target in chosen])
-        kinds = self.rng.choices(list(KINDS), list(KINDS.values()), k=len(chosen))
-        made = (
-            getattr(self, f"_{kind}")(source, target, blocks)
-            for kind, (source, target), blocks in zip(kinds, chosen, aligned, strict=True)
-        )
-        return list(itertools.chain.from_iterable(made))
+    def __call__(self, source: _Sentence, target: _Sentence, blocks: list[Block]) -> Iterator[Pair]:
+        weights = {self._phrase: 9, self._words: 4, self._tags: 2.5}
+        weights |= {self._slots: 1.5, self._loose: 1.5, self._typo: 1.5}
+        [kind] = self.rng.choices(list(weights), list(weights.values()))
+        return kind(source, target, blocks)
 
     def _words(self, source: _Sentence, target: _Sentence, blocks: list[Block]) -> Iterator[Pair]:
         """`A man reads ① to ②.`"""
@@ -108,7 +123,7 @@ class PairMaker:
         if blocks:
             yield str(source), str(target)
 
-    def _loose(self, source: _Sentence, target: _Sentence, _: list[Block]) -> Iterator[Pair]:
+    def _loose(self, source: _Sentence, target: _Sentence, blocks: list[Block]) -> Iterator[Pair]:
         """Spans before or after the whole sentence, such as `<p>`, an emoji or a link."""
         (opening, closing), word = tuple(self._tokens(MARKS, 2)), self._tokens(WORDS, 1)
         forms = [f"{opening} {{}}{closing}", f"{{}}{opening}", f"{opening} {{}}"]
@@ -129,7 +144,7 @@ class PairMaker:
             if self._phrases[phrase] <= _SAME_PHRASE:
                 yield phrase, target.text(block.first, block.last)
 
-    def _typo(self, source: _Sentence, target: _Sentence, _: list[Block]) -> Iterator[Pair]:
+    def _typo(self, source: _Sentence, target: _Sentence, blocks: list[Block]) -> Iterator[Pair]:
         """Two letters swapped, one missing or one doubled, in a word of the source."""
         if long := [i for i, word in enumerate(source.words) if len(word) > 3 and word.isalpha()]:
             place = self.rng.choice(long)
@@ -142,15 +157,18 @@ class PairMaker:
             yield str(source), str(target)
 
     def _content(self, source: _Sentence, blocks: list[Block]) -> list[Block]:
-        shares = self.aligner.source_shares
-        return [b for b in blocks if shares.get(source.words[b.stop - 1], 0) < _FUNCTION_WORD_SHARE]
+        return [b for b in blocks if self._count(source, b) < self._most_for_content]
+
+    def _count(self, source: _Sentence, block: Block) -> int:
+        """How often the sources have the block's last word."""
+        return self._counts[source.words[block.stop - 1]]
 
     def _some(self, source: _Sentence, blocks: list[Block]) -> list[Block]:
         """A few of the blocks that end in a word with content, the rarer words the likelier."""
-        shares, count = self.aligner.source_shares, self.rng.choice([1, 1, 2, 2, 3, 4, 6])
+        count = self.rng.choice([1, 1, 2, 2, 3, 4, 6])
 
         def rank(block: Block) -> float:
-            return self.rng.random() * shares.get(source.words[block.stop - 1], 0) ** 0.25
+            return self.rng.random() * self._count(source, block) ** 0.25
 
         return sorted(sorted(self._content(source, blocks), key=rank)[:count])
 

@@ -1,0 +1,188 @@
+"""From a request to all that a run is made of: its recipe, its corpus and its validation pairs."""
+
+import dataclasses
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_transformer.data.corpus import Corpus
+from keras_transformer.errors import InputError
+from keras_transformer.text.preparation import from_corpus
+from keras_transformer.text.tokenizers.tokenizer import Tokenizer
+from keras_transformer.training import models, presets, reading, tailoring
+from keras_transformer.training.distribution import Devices
+from keras_transformer.training.presets import Recipe
+from keras_transformer.training.recipe import resolve
+from keras_transformer.training.reporting import say
+from keras_transformer.training.request import Request
+from keras_transformer.training.run_folder import Record, RunFolder
+from keras_transformer.training.tailoring import Facts
+from keras_transformer.training.validation_pairs import ValidationSet
+from keras_transformer.translator.shortlists import without_source_words
+
+# What a checkpoint depends on. Any other option may change when a run is resumed.
+_FIXED = (
+    *(*presets.SHAPE, *presets.DROPOUT, *presets.SWITCHED_OFF),
+    *("vocab_size", "optimizer", "batch_tokens", "made_pairs", "lora_rank"),
+)
+_FIXED_OPTIONS = ("seed", "precision", "xla", "keep_best", "clean", "prepare")
+_LEFT_OUT = {
+    "rotary": "No rotary positions",
+    "made_pairs": "No synthetic pairs",
+    "sampled_pieces": "No sampled softmax",
+}
+
+
+class PreparedRun(NamedTuple):
+    """What a run is made of."""
+
+    recipe: Recipe
+    corpus: Corpus
+    validation: list[ValidationSet]
+    record: Record  # for run.json
+    shortlist: frozenset[int] | None  # for the model to keep
+
+
+def prepare_run(request: Request, folder: RunFolder, devices: Devices) -> PreparedRun:
+    """Read the corpora twice: to choose the recipe, and to tokenise them."""
+    preset, flags, options = request.preset, request.flags, request.options
+    start = models.as_start(request.start.model) if request.start else None
+    if request.tokenizer is not None:
+        flags = flags | {"vocab_size": request.tokenizer.vocab_size}
+    asked = resolve(preset, flags, start=start)
+    obstacles = _obstacles(request, asked, devices)
+    stored = folder.record(preset, start.d_model if start else None) if folder.started else None
+
+    found = reading.first_pass(request)
+    facts = Facts.of(found.mixture.sample, found.mixture.pairs, devices.cores())._replace(
+        fewest_pairs=min(x.found.usable for x in found.corpora),
+        most_repeats=max(x.times for x in found.corpora),
+        judged_by_loss=options.keep_best == "loss",
+    )
+    recipe = resolve(
+        preset, flags, facts, start=start, stored=stored and stored.chosen, impossible=obstacles
+    )
+    identity = _identity(request, recipe, found)
+    if stored:
+        folder.check(stored.identity, identity, but=obstacles)
+    _say_choices(asked, recipe, obstacles)
+
+    corpus = _corpus(request, recipe, found, folder if stored else None)
+    reading.report(found.corpora, corpus)
+    if recipe.made_pairs and not corpus.tokenizer.reserved_ids:
+        say(f"{_LEFT_OUT['made_pairs']}: --vocab-size leaves no room for the reserved tokens.")
+    validation = [reading.usable(x, corpus.tokenizer, recipe.max_seq_len) for x in found.validation]
+
+    left_open = dataclasses.asdict(recipe).keys() - {*flags, *presets.BUDGET, "min_steps"}
+    chosen = {name: getattr(recipe, name) for name in sorted(left_open)}
+    parts = devices.parts(recipe.batch_tokens // recipe.accumulation_steps)
+    record = Record(identity, *((stored.chosen, stored.parts) if stored else (chosen, parts)))
+    return PreparedRun(recipe, corpus, validation, record, _shortlist(request, corpus))
+
+
+def _obstacles(request: Request, asked: Recipe, devices: Devices) -> dict[str, str]:
+    """The techniques that `asked` has and that this run cannot have, each with the reason."""
+    if request.options.xla and (devices.replicas > 1 or asked.accumulation_steps > 1):
+        raise InputError("--xla needs one device and --accumulation-steps 1.")
+    tokenizer = request.tokenizer
+    if request.start is None:
+        found = models.obstacles(asked, request.model_cls, request.model_options)
+    else:
+        found, tokenizer = models.sampling_obstacle(request.start.model), request.start.tokenizer
+        if not request.start.preparation.enabled:
+            found["made_pairs"] = "the model of --init does not prepare text"
+    if tokenizer is not None and not tokenizer.reserved_ids:
+        found["made_pairs"] = "the tokenizer has no reserved tokens for protected spans"
+    if request.options.xla:
+        found["sampled_pieces"] = "--xla needs fixed shapes"
+    return {name: why for name, why in found.items() if getattr(asked, name)}
+
+
+def _say_choices(asked: Recipe, recipe: Recipe, obstacles: Mapping[str, str]) -> None:
+    changed = [
+        presets.as_typed(name, value)
+        for name, value in dataclasses.asdict(recipe).items()
+        if value not in (getattr(asked, name), None) and name not in obstacles
+    ]
+    if changed:
+        say(f"Chosen for this corpus and length of run: {' '.join(changed)}.")
+    for name, why in obstacles.items():
+        say(f"{_LEFT_OUT[name]}: {why}.")
+
+
+def _corpus(
+    request: Request, recipe: Recipe, found: reading.FirstPass, resumed: RunFolder | None
+) -> Corpus:
+    """With the tokenizer and the preparation that the run has already, or else with new ones."""
+    tokenizer, preparation = request.tokenizer, None
+    if request.start is not None:
+        tokenizer = request.start.tokenizer
+        preparation = from_corpus.with_words_of(found.mixture.sample, request.start.preparation)
+    elif resumed is not None:
+        tokenizer = tokenizer or Tokenizer.load(resumed.training)
+        preparation = resumed.preparation()
+    return Corpus(
+        found.mixture,
+        tokenizer,
+        vocab_size=recipe.vocab_size,
+        batch_tokens=recipe.batch_tokens,
+        max_seq_len=recipe.max_seq_len,
+        synthetic_pairs=recipe.made_pairs,
+        preparation=preparation,
+        prepare=request.options.prepare,
+        fixed_shapes=request.options.xla,
+        seed=request.options.seed,
+    )
+
+
+def _shortlist(request: Request, corpus: Corpus) -> frozenset[int] | None:
+    in_targets = corpus.encoded.in_targets
+    if request.start is not None:
+        earlier = request.start.shortlist
+        return earlier and earlier | frozenset(np.flatnonzero(in_targets).tolist())
+    if request.preset not in tailoring.PRESETS:
+        return None
+    return without_source_words(corpus.tokenizer, in_targets)
+
+
+def _identity(request: Request, recipe: Recipe, found: reading.FirstPass) -> dict[str, Any]:
+    """What must not change when the run is resumed, as JSON values."""
+    values = {name: getattr(recipe, name) for name in _FIXED}
+    values |= {name: getattr(request.options, name) for name in _FIXED_OPTIONS}
+    own = {"model_cls": request.model_cls, "transforms": list(request.transforms) or None}
+    values |= _named(own | request.model_options)
+    texts = (text for x in found.validation if not x.held_out for pair in x.pairs for text in pair)
+    weights = [] if request.start is None else request.start.model.weights
+    return values | {
+        "preset": request.preset,
+        "weights": request.shares and ",".join(f"{share:.9g}" for share in request.shares),
+        "training_corpus": found.fingerprint,
+        "validation_corpus": _digest(text.encode() for text in texts),
+        "init": _digest(weight.numpy().tobytes() for weight in weights),
+        "tokenizer": request.tokenizer and _digest([request.tokenizer.source_model]),
+    }
+
+
+def _named(value: Any) -> Any:
+    """`value`, with a name in place of each class, function or other object in it."""
+    if isinstance(value, Mapping):
+        return {str(key): _named(x) for key, x in value.items()}
+    if isinstance(value, list | tuple):
+        return [_named(x) for x in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    return value if isinstance(value, str | int | float | None) else name_of(value)
+
+
+def name_of(part: Any) -> str:
+    """That of a class or a function, or of an object's class."""
+    return getattr(part, "__name__", type(part).__name__)
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part + b"\n")
+    return digest.hexdigest()
