@@ -65,12 +65,6 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
         raise NotImplementedError
 
-    def project(self, x: Tensor) -> Tensor:
-        """Turn the decoder's output into float32 logits."""
-        if self.output_projection.tied:
-            return self.output_projection(x, ops.convert_to_tensor(self.output_matrix))
-        return self.output_projection(x)
-
     def compile(
         self,
         *args: Any,

@@ -45,7 +45,9 @@ class VocabularySampler:
             if (self.chances[unsure] < 1).all():
                 break
 
-    def draw(self, inputs: Any, labels: Tensor, step: Tensor, pad_id: int | None = None) -> SampledVocabulary:
+    def draw(
+        self, inputs: Any, labels: Tensor, step: Tensor, pad_id: int | None = None
+    ) -> SampledVocabulary:
         """The same for the same batch and `step`, however many devices share that batch.
 
         The pieces of the `inputs` are always in: with tied embeddings they are close rivals.

@@ -1,6 +1,5 @@
 """Dropout (section 5.4 of the paper)."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -16,9 +15,6 @@ class Dropout(keras.layers.Dropout):
     Drawing one float for each element is most of dropout's cost on a CPU, so this draws 16 bits
     instead. It also gives each `tf.distribute` replica a mask of its own, which Keras does not.
     """
-
-    # From `rate` to the rate of this step, in a run of `train` that changes it as it goes.
-    current_rate: Callable[[float], Tensor] | None = None
 
     def call(self, inputs: Tensor, training: bool | None = False) -> Tensor:
         ordinary = 0 < self.rate < 1 and self.noise_shape is None
@@ -43,6 +39,5 @@ class Dropout(keras.layers.Dropout):
         size = tf.reduce_prod(shape)
         words = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32)
         draws = tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size]
-        rate = self.rate if self.current_rate is None else self.current_rate(self.rate)
-        least = tf.cast(tf.cast(rate * 2**16, tf.int32) - 2**15, tf.int16)
-        return tf.cast(tf.reshape(draws >= least, shape), dtype) * tf.cast(1 / (1 - rate), dtype)
+        keep = draws >= tf.constant(int(self.rate * 2**16) - 2**15, tf.int16)
+        return tf.cast(tf.reshape(keep, shape), dtype) * tf.constant(1 / (1 - self.rate), dtype)
