@@ -1,10 +1,14 @@
 """Training and decoding speed against an earlier commit of this package, turn about in one run."""
 
 import argparse
+import csv
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import decoding
@@ -20,9 +24,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
     turns.add_corpus_flag(parser)
-    parser.add_argument("--model", required=True, help="a Multi30k model that the commit trained")
+    parser.add_argument("--model", default="run", help="a Multi30k model that the commit trained")
     parser.add_argument("--new-model", help="one for this checkout (default: the same)")
-    parser.add_argument("--only", choices=["training", "decoding"])
+    parser.add_argument("--only", choices=["training", "decoding", "command"])
     parser.add_argument("--rounds", type=int, default=9)
     arguments = parser.parse_args()
     turns.describe_machine()
@@ -49,6 +53,49 @@ def main() -> None:
                     turns.compare(title, job, workers, arguments.rounds)
                 for process in workers.values():
                     process.close()
+        if arguments.only in (None, "command"):
+            codes = {"This checkout": ROOT, arguments.commit: old}
+            compare_commands(codes, Path(name), arguments.multi30k, min(arguments.rounds, 3))
+
+
+def compare_commands(
+    codes: dict[str, Path], folder: Path, corpus: Path | None, rounds: int
+) -> None:
+    """The start and the first steps of `train --steps 2000` on Multi30k."""
+    table = folder / "train.jsonl"
+    rows = ({"source": a, "target": b} for a, b in turns.multi30k(corpus, "train"))
+    table.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in codes}
+    for number in range(rounds):
+        for place, (name, code) in enumerate(codes.items()):
+            times[name].append(time_command(code, table, folder / f"run-{number}-{place}"))
+    medians = {x: [*map(statistics.median, zip(*times[x], strict=True))] for x in codes}
+    print("\n| `train` | Seconds to the first step | ms a step |\n|---|---|---|")
+    for name, (start, step) in medians.items():
+        print(f"| {name} | {start:.1f} | {1000 * step:.0f} |")
+    print(
+        "| Ratio | {:.2f} | {:.2f} |".format(
+            *(a / b for a, b in zip(*medians.values(), strict=True))
+        )
+    )
+
+
+def time_command(code: Path, table: Path, output: Path) -> tuple[float, float]:
+    """The seconds until the end of the first step, and those of each of the next 99."""
+    command = [sys.executable, "-m", "keras_transformer", "train", "--steps=2000"]
+    command += ["--pairs", str(table), "--output", str(output)]
+    environment, log = os.environ | {"PYTHONPATH": str(code)}, output / "training" / "log.csv"
+    start, rows = time.perf_counter(), []
+    with subprocess.Popen(command, cwd=code, env=environment, stderr=subprocess.DEVNULL) as process:
+        while len(rows) < 2:  # there is one for each 50 steps, whose clock starts after the first
+            if process.poll() is not None:
+                sys.exit(f"`train` failed in {code}.")
+            time.sleep(0.05)
+            rows = list(csv.DictReader(log.read_text().splitlines())) if log.exists() else []
+        seconds = time.perf_counter() - start
+        process.kill()
+    trained = 60 * float(rows[1]["minutes"])
+    return seconds - trained, trained / 99
 
 
 JOBS = {"greedy": (1000, 1), "beam": (1000, 4), "single": (50, 1)}  # sentences, and the beam
