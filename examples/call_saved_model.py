@@ -14,5 +14,7 @@ import tensorflow_text  # noqa: F401  (it registers the tokenizer's operators)
 folder, *sentences = sys.argv[1:]
 model = tf.saved_model.load(folder)
 result = model.signatures["serving_default"](text=tf.constant(sentences, tf.string))
-for translation in result["translation"].numpy():
+for number, translation in enumerate(result["translation"].numpy()):
     print(translation.decode())
+    if result["confidence"][number] == 0:
+        print(f"The translation of sentence {number + 1} failed the check.", file=sys.stderr)

@@ -10,10 +10,10 @@ from .data.rare_words import RareWords as RareWords
 from .data.swaps import WordSwaps as WordSwaps
 from .decoding.options import DecodingOptions as DecodingOptions
 from .documents.translation import translate_file as translate_file
+from .errors import FailedCheckWarning as FailedCheckWarning
 from .errors import InputError as InputError
 from .errors import Interrupted as Interrupted
 from .errors import MissingExtraError as MissingExtraError
-from .errors import SeveralSentencesWarning as SeveralSentencesWarning
 from .errors import TooLongError as TooLongError
 from .errors import TrainingError as TrainingError
 from .fitting.focus import Focus as Focus

@@ -43,8 +43,18 @@ def name_lines(indices: Sequence[int]) -> str:
     return f"line{'s' * (len(indices) > 1)} {', '.join(names)}"
 
 
-class SeveralSentencesWarning(UserWarning):
-    """A text that is translated as one sentence has several, of which some may be left out."""
+class FailedCheckWarning(UserWarning):
+    """The translations of the texts at `indices` failed the check, also on a second try."""
+
+    def __init__(self, indices: Sequence[int]) -> None:
+        super().__init__(list(indices))
+        self.indices = list(indices)
+
+    def __str__(self) -> str:
+        return (
+            "The translation failed the check (it loops, has an implausible length or lacks a "
+            f"number): {name_lines(self.indices)}."
+        )
 
 
 class MissingExtraError(ImportError):

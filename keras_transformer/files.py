@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from keras_transformer.errors import InputError
 
+FORMAT_VERSION = 3  # of model folders and exports
 PathLike: TypeAlias = str | os.PathLike[str]
 UNFINISHED = ".unfinished-"  # starts the name of what is being written
 

@@ -19,7 +19,7 @@ from keras_transformer.decoding.options import DecodingOptions
 @shared.encoding
 @shared.text
 @shared.decoding
-@click.option("--language", metavar="CODE", help="Of FILE, for the splitter.  [default: en]")
+@shared.language
 @click.option("--target-language", metavar="CODE", help="For a PO or XLIFF file that names none.")
 @threads
 @shared.code

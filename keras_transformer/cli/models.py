@@ -29,6 +29,7 @@ from keras_transformer.files import require_vacant
 @click.option("--max-source-length", type=int, help="LiteRT's input length.  [default: 64]")
 @shared.decoding
 @shared.text
+@shared.split_sentences
 @click.option("--n-best", type=int, help="Results for each text.")
 @shared.encoding
 @shared.code

@@ -83,8 +83,16 @@ text = group(
     click.option(
         "--prepare/--no-prepare",
         default=None,
-        help="Normalise text and protect its spans.  [default: on]",
+        help="Normalise text, protect its spans and check each result.  [default: the model's]",
     ),
+)
+split_sentences = click.option(
+    "--split-sentences/--no-split-sentences",
+    default=None,
+    help="Translate a line sentence by sentence.  [default: on, unless the corpus had paragraphs]",
+)
+language = click.option(
+    "--language", metavar="CODE", help="Split sentences with sentencex, by this language's rules."
 )
 
 

@@ -71,15 +71,13 @@ def serve(
         )
     with running.bind(host, port) as listener:
         services = {
-            direction: Service(
-                load_translator(model, code), direction.source, beam_size, **text_options
-            )
+            direction: Service(load_translator(model, code), beam_size, **text_options)
             for model, direction in zip(models, directions, strict=True)
         }
         for service in services.values():
             service.warm_up()
         # These name lines of a batch, which mean nothing here.
-        warnings.filterwarnings("ignore", r"Line \d+ has several|Over the model's limit")
+        warnings.filterwarnings("ignore", "Over the model's limit")
         if directions == [UNNAMED]:
             _say("No --source-language and --target-language, so any codes reach the model.")
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:

@@ -64,11 +64,9 @@ def take_text_options(options: dict[str, Any]) -> dict[str, Any]:
 @shared.decoding
 @shared.text
 @click.option("--n-best", type=int, help="Print this many results: line number, score and text.")
-@click.option(
-    "--confidence", is_flag=True, help="Put one from 0 to 1, and a tab, before each line."
-)
+@click.option("--confidence", is_flag=True, help="Prefix each line with its confidence and a tab.")
 @click.option("--prefix", metavar="TEXT", help="Words that each translation must start with.")
-@click.option("--split-sentences", is_flag=True, help="Translate paragraphs sentence by sentence.")
+@shared.split_sentences
 @click.option(
     "--too-long",
     type=click.Choice(["stop", "split", "copy"]),
@@ -76,7 +74,7 @@ def take_text_options(options: dict[str, Any]) -> dict[str, Any]:
     show_default=True,
     help="What to do with a sentence over the model's limit.",
 )
-@click.option("--language", default="en", show_default=True, help="Of the input, for the splitter.")
+@shared.language
 @click.option("--xla", "jit_compile", is_flag=True, default=None, help="Compile for low latency.")
 @shared.threads
 @shared.code
@@ -87,9 +85,9 @@ def translate(
     encoding: str,
     prefix: str | None,
     shortlist: str | None,
-    split_sentences: bool,
+    split_sentences: bool | None,
     confidence: bool,
-    language: str,
+    language: str | None,
     too_long: str,
     code: tuple[str, ...],
     **options: Any,
@@ -99,11 +97,10 @@ def translate(
     text_options = take_text_options(options) | {
         "too_long": too_long,
         "language": language,
+        "split_sentences": split_sentences,
     }
     options = shared.given(options)
     DecodingOptions.for_translation(**options)
-    if split_sentences and (prefix is not None or "n_best" in options):
-        raise InputError("--split-sentences cannot be combined with --prefix or --n-best.")
     if confidence and "n_best" in options:
         raise InputError("--confidence cannot be combined with --n-best, which prints scores.")
     if shortlist is not None and prefix is not None:
@@ -130,7 +127,7 @@ def translate(
             for number, hypotheses in enumerate(found, start=done + 1):
                 yield from (f"{number}\t{score:.4f}\t{text}" for text, score in hypotheses)
             return
-        extra |= options | {"split_sentences": split_sentences}
+        extra |= options
         if confidence:
             rated = translator.translate_with_confidence(chunk, **extra)
             yield from (f"{value:.4f}\t{text}" for text, value in rated)
@@ -156,8 +153,7 @@ def translate(
                 place = f"{display_name(path)}, line {done + error.index + 1}"
                 others = [done + index for index in error.others]
                 if path is not None and os.path.isfile(path):  # a pipe may never end
-                    rules = {"split_sentences": split_sentences, **text_options}
-                    others += _later_long_lines(translator, chunks, done + len(chunk), rules)
+                    others += _later_long_lines(translator, chunks, done + len(chunk), text_options)
                 also = f" Too long as well: {name_lines(others)}." if others else ""
                 raise InputError(
                     f"{error.at(place)}{also} To get past such lines, give --too-long split or "
@@ -211,6 +207,7 @@ def _test_pairs(options: dict[str, Any]) -> Pairs:
 @shared.corpus
 @shared.decoding
 @shared.text
+@shared.split_sentences
 @click.option(
     "--tokenize",
     type=click.Choice(["13a", "zh", "char", "intl", "none"]),

@@ -14,13 +14,15 @@ def describe(results: list[dict[str, Any]], corpus: str) -> Iterator[str]:
     for number, result in enumerate(results, start=1):
         if len(results) > 1:
             yield f"\n{number}. {result['model']}"
-        yield f"Fed its own words:  {', '.join(_score(result, key) for key in _METRICS)}"
+        yield f"Free-running:      {', '.join(_score(result, key) for key in _METRICS)}"
         accuracy = "" if result["accuracy"] is None else f"accuracy {result['accuracy']:.1%}, "
-        yield f"Fed the true words: {accuracy}perplexity {result['perplexity']:.2f}"
+        yield f"Teacher-forced:    {accuracy}perplexity {result['perplexity']:.2f}"
+        if result["failed_checks"]:
+            yield f"Failed the check:  {result['failed_checks']:,} of the translations"
         for key in _METRICS if number > 1 else ():
             gain, p = result[key] - first[key], result[f"{key}_p_value"]
             verdict = "could be chance" if p >= _SIGNIFICANT else "better" if gain > 0 else "worse"
-            yield f"Against the first:  {_METRICS[key]} {gain:+.2f}, p = {p:.3f}: {verdict}"
+            yield f"Against the first: {_METRICS[key]} {gain:+.2f}, p = {p:.3f}: {verdict}"
         if len(results) > 1:
             yield from _robustness(result)
     if len(results) > 1:

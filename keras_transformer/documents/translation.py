@@ -80,11 +80,9 @@ def translate_document(
         for piece in some:
             lines.setdefault(piece.text, segment.line)
     lines.pop("", None)
-    language = document.language.replace("_", "-").partition("-")[0].lower() or "en"
     if "glossary" in options:
         options["glossary"] = read_glossary(options["glossary"])
-    defaults = {"split_sentences": True, "too_long": "split", "language": language}
-    found = _translations(translator, lines, progress, defaults | options)
+    found = _translations(translator, lines, progress, {"too_long": "split"} | options)
 
     translated, left = 0, []
     for segment, some in zip(document.segments, pieces, strict=True):
@@ -96,7 +94,7 @@ def translate_document(
             translated += 1
     if left:
         warnings.warn(
-            "Left untranslated, since the translation was blank or had lost a tag: "
+            "Left untranslated, since the translation failed the check or had lost a tag: "
             f"{name_lines(sorted(set(left)))}.",
             stacklevel=2,
         )
@@ -111,10 +109,13 @@ def _translations(
     progress: Callable[[int, int], None],
     options: dict[str, Any],
 ) -> dict[str, str]:
+    """The translation of each text. It is blank if it failed the check."""
     texts = list(lines)
     found: dict[str, str] = {}
     for done in range(0, len(texts), _TEXTS_IN_A_CHUNK):
         chunk = texts[done : done + _TEXTS_IN_A_CHUNK]
+        failed: list[int] = []
+        options = options | {"on_failure": failed.extend}
         try:  # the translator would name a place in `chunk`, not a line of the file
             results = translator.translate(chunk, **options | {"too_long": "stop"})
         except TooLongError as error:
@@ -130,6 +131,6 @@ def _translations(
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Over the model's limit")
                 results = translator.translate(chunk, **options)
-        found |= dict(zip(chunk, results, strict=True))
+        found |= dict(zip(chunk, results, strict=True)) | {chunk[i]: "" for i in failed}
         progress(len(found), len(texts))
     return found

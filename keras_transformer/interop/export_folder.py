@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_transformer.files import new_folder
+from keras_transformer.files import FORMAT_VERSION, new_folder
 from keras_transformer.interop.sentencepiece_files import write_sentencepiece_models
 from keras_transformer.model import Transformer
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
-
-FORMAT_VERSION = 2  # format 1 has no preparation.json
 
 
 class Parts(NamedTuple):

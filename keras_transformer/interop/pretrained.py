@@ -18,6 +18,6 @@ def load_pretrained(name_or_folder: PathLike, source_prefix: str | None = None) 
     if (family := str(checkpoint.config.get("model_type"))) not in _CONVERTERS:
         raise checkpoint.refusal([f"model_type is {family}, not {' or '.join(_CONVERTERS)}"])
     model, tokenizer, metadata = _CONVERTERS[family](checkpoint, source_prefix or "")
-    preparation = Preparation.for_vocabulary(tokenizer.vocabulary)
+    preparation = Preparation.for_vocabulary(tokenizer.vocabulary, tokenizer.source_prefix)
     preparation = dataclasses.replace(preparation, alphabet=tokenizer.alphabet())
     return Parts(model, tokenizer, checkpoint.metadata() | metadata, preparation)

@@ -13,6 +13,7 @@ from keras_transformer.generation.inputs import sampling_inputs
 from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
 from keras_transformer.interop.export_folder import Parts, export_folder, write_tokenizer
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
+from keras_transformer.text.preparation import pipeline, sentences
 
 
 def write(
@@ -58,11 +59,14 @@ class _Served(tf.Module):
         self.parts, self.options = types.SimpleNamespace(**parts._asdict()), options
         self.search = plan_translation(parts.model, parts.tokenizer, options)
 
-    def find(self, ids: tf.RaggedTensor) -> Result:
-        """Search in batches of like length. A row with only an end token gives only padding."""
+    def find(self, ids: tf.RaggedTensor, texts: tf.Tensor, samples: tf.Tensor) -> Result:
+        """Search in batches of like length. A row with only an end token gives only padding.
+
+        Each row is of one of the request's `texts`, and its draws depend on its item of `samples`.
+        """
         model, options = self.parts.model, self.options
         lengths = tf.cast(ids.row_lengths(), tf.int32)
-        with tf.control_dependencies([refuse_long(lengths, model.max_seq_len, "tokens")]):
+        with tf.control_dependencies([refuse_long(lengths, model.max_seq_len, "tokens", texts)]):
             order = tf.argsort(lengths, direction="DESCENDING", stable=True)
         count = tf.reduce_sum(tf.cast(lengths > 1, tf.int32))
         budget = BATCH_TOKENS // max(options.beam_size, options.n_best)
@@ -71,7 +75,9 @@ class _Served(tf.Module):
             stop = tf.minimum(count, start + tf.maximum(1, budget // lengths[order[start]]))
             rows = order[start:stop]
             inputs = {"source": tf.gather(ids, rows).to_tensor(model.pad_id)}
-            found, scores = self.search(model, inputs | sampling_inputs(options, rows))
+            found, scores = self.search(
+                model, inputs | sampling_inputs(options, tf.gather(samples, rows))
+            )
             missing = model.max_seq_len - tf.shape(found)[2]
             found = tf.pad(found, [[0, 0], [0, 0], [0, missing]], constant_values=model.pad_id)
             parts = zip(result, (found, scores), strict=True)
@@ -85,21 +91,22 @@ class _Served(tf.Module):
             lambda start, _: start < count, translate_batch, (0, blank), parallel_iterations=1
         )
         width = tf.reduce_sum(tf.cast(tf.reduce_any(found != model.pad_id, [0, 1]), tf.int32))
-        found = found[:, :, :width]
-        return Result(found, scores) if options.n_best > 1 else Result(found[:, 0], scores[:, 0])
+        return Result(found[:, :, :width], scores)
+
+    def outputs(self, **columns: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Without the axis of the results, if there is only one."""
+        return {name: x if self.options.n_best > 1 else x[:, 0] for name, x in columns.items()}
 
 
 class TextToText(_Served):
-    """`text` (strings) -> `translation` and `score`."""
+    """`text` (strings) -> `translation`, `score` and `confidence`: 0 if the check fails."""
 
     def __init__(self, parts: Parts, options: DecodingOptions) -> None:
+        from keras_transformer.text.graph_strings import GraphStrings  # needs tensorflow-text
+
         super().__init__(parts, options)
         self.tokenizer = parts.tokenizer.in_graph()
-        from keras_transformer.text.preparation.graph import (
-            GraphPreparation,  # needs tensorflow-text
-        )
-
-        self.preparation = GraphPreparation(parts.preparation)
+        self.ops = GraphStrings(parts.preparation.tables)
 
     @tf.function(input_signature=[tf.TensorSpec([None], tf.string, "text")], autograph=False)
     def __call__(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -107,12 +114,25 @@ class TextToText(_Served):
         too_long = refuse_long(tf.strings.length(text), 4 * MAX_LINE_CHARACTERS, "bytes")
         with tf.control_dependencies([too_long, _refuse_undecodable(text)]):
             text = tf.identity(text)
-        sources, plain = self.preparation.prepare(text)
-        ids, scores = self.find(self.tokenizer.encode(sources))
-        rows = tf.reshape(ids, [tf.size(scores), tf.shape(ids)[-1]])
-        rows = tf.ragged.boolean_mask(rows, rows != self.parts.model.pad_id)
-        translation = self.preparation.restore(self.tokenizer.decode(rows), text, plain)
-        return {"translation": tf.reshape(translation, tf.shape(scores)), "score": scores}
+        ops, rules, options = self.ops, self.parts.preparation, self.options
+        parts, rows = text, ops.places(text)
+        if rules.enabled and rules.split_sentences:
+            parts, rows = sentences.split(ops, rules, text)
+
+        def search(sources: tf.Tensor, places: tf.Tensor, clauses: tf.Tensor) -> tuple:
+            texts, numbers = (tf.gather(x, places) for x in (rows, pipeline.numbered(ops, rows)))
+            samples = pipeline.sample_rows(texts, numbers, clauses)
+            ids, scores = self.find(self.tokenizer.encode(sources), texts, samples)
+            ids = tf.reshape(ids, [tf.size(scores), tf.shape(ids)[-1]])
+            ids = tf.ragged.boolean_mask(ids, ids != self.parts.model.pad_id)
+            lengths = tf.reshape(tf.maximum(ops.floats(ids.row_lengths()), 1), tf.shape(scores))
+            confidences = tf.exp(tf.minimum(scores * lengths ** (options.length_penalty - 1), 0))
+            found = tf.reshape(self.tokenizer.decode(ids), [-1, options.n_best])
+            return found, scores, confidences
+
+        results = pipeline.translate(ops, rules, parts, search, options.n_best)
+        found, scores, confidences, _ = pipeline.joined(ops, results, rows, tf.size(text))
+        return self.outputs(translation=found, score=scores, confidence=confidences)
 
 
 class IdsToIds(_Served):
@@ -125,17 +145,19 @@ class IdsToIds(_Served):
         tokens = self.parts.tokenizer
         real = (source_ids != tokens.pad_id) & (source_ids != tokens.eos_id)
         ends = tf.fill([tf.shape(source_ids)[0], 1], tokens.eos_id)
-        ids, scores = self.find(tf.concat([tf.ragged.boolean_mask(source_ids, real), ends], axis=1))
-        return {"ids": ids, "score": scores}
+        sources = tf.concat([tf.ragged.boolean_mask(source_ids, real), ends], axis=1)
+        rows = tf.range(tf.size(ends))
+        ids, scores = self.find(sources, rows, rows)
+        return self.outputs(ids=ids, score=scores)
 
 
-def refuse_long(lengths: tf.Tensor, limit: int, unit: str) -> Any:
-    """An operation that fails if one of `lengths` is over `limit`."""
+def refuse_long(lengths: tf.Tensor, limit: int, unit: str, rows: tf.Tensor | None = None) -> Any:
+    """An operation that fails if one of `lengths` is over `limit`, and names its item of `rows`."""
     padded = tf.pad(lengths, [[0, 1]])  # there may be no rows
     index = tf.argmax(padded)
     message = tf.strings.format(
         f"The sentence at index {{}} has {{}} {unit}, over the limit of {limit}.",
-        (index, padded[index]),
+        (index if rows is None else tf.pad(rows, [[0, 1]])[index], padded[index]),
     )
     return tf.debugging.Assert(padded[index] <= limit, [message])
 

@@ -97,9 +97,11 @@ class Api:
         direction = self._languages.choose(query.source, query.target)
         with self._admit(query):
             found = await self._services[direction].translate(query)
-        columns: dict[str, list[Any]] = {"translatedText": [texts[0] for texts in found]}
+        columns: dict[str, list[Any]] = {"translatedText": [x.texts[0] for x in found]}
+        if any(x.failed for x in found):
+            columns["failedCheck"] = [x.failed for x in found]
         if query.alternatives:
-            columns["alternatives"] = [texts[1:] for texts in found]
+            columns["alternatives"] = [x.texts[1:] for x in found]
         if query.source == "auto":  # nothing is detected: only one model has this target
             guess = {"confidence": 0, "language": direction.source}
             columns["detectedLanguage"] = [guess] * len(found)

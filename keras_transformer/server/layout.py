@@ -1,12 +1,12 @@
 """From one text of a request to its sentences, and from their translations back to a text."""
 
-import re
 from collections.abc import Callable, Iterable
 from itertools import islice
 
 from keras_transformer.server import markup
-from keras_transformer.text.preparation.pieces import Pieces, cut
+from keras_transformer.text.preparation import pieces, sentences
 from keras_transformer.text.preparation.rules import Preparation
+from keras_transformer.text.strings import PYTHON
 
 LONGEST_SENTENCE = 1000  # characters. Other requests get their turn between the pieces of more
 
@@ -20,16 +20,18 @@ class Layout:
         sentences: What is to be translated.
     """
 
-    def __init__(self, text: str, format: str, preparation: Preparation, language: str) -> None:
-        self._parts: list[str | tuple[Pieces, Callable[[str], str]]] = []
+    def __init__(self, text: str, format: str, preparation: Preparation) -> None:
+        self._parts: list[str | tuple[int, Callable[[str], str]]] = []
         self.sentences: list[str] = []
 
         def add(paragraph: str, restore: Callable[[str], str]) -> None:
             body = paragraph.strip()
-            start, _, end = paragraph.partition(body) if body else (paragraph, "", "")
-            pieces = Pieces(start, _sentences(body, preparation, language) if body else [], end)
-            self._parts.append((pieces, restore))
-            self.sentences += pieces.texts
+            if not body:
+                return self._parts.append(restore(paragraph))
+            start, _, end = paragraph.partition(body)
+            some = _sentences(body, preparation)
+            self._parts.append((len(some), lambda text: restore(start + text + end)))
+            self.sentences += some
 
         if format == "html":
             for part in markup.paragraphs(text):
@@ -46,18 +48,17 @@ class Layout:
         stream, result = iter(translations), []
         for part in self._parts:
             if not isinstance(part, str):
-                pieces, restore = part
-                part = restore(pieces.join(list(islice(stream, len(pieces.texts)))))
+                count, restore = part
+                column = PYTHON.array(list(islice(stream, count)))[:, None]
+                part = restore(sentences.join(PYTHON, column, PYTHON.full([count], 0), 1)[0, 0])
             result.append(part)
         return "".join(result)
 
 
-def _sentences(paragraph: str, preparation: Preparation, language: str) -> list[str]:
-    """The splitter cuts right after a full stop, but a closing tag there ends that sentence."""
-    first, *rest = cut(paragraph, preparation, language, lambda x: len(x) <= LONGEST_SENTENCE).texts
-    sentences = [first]
-    for piece in rest:
-        words = re.sub(r"^(?:</\w+>)+", "", piece)
-        sentences[-1] += piece.removesuffix(words)
-        sentences += [words.lstrip()] if words else []
-    return sentences
+def _sentences(paragraph: str, preparation: Preparation) -> list[str]:
+    def fits(text: str) -> bool:
+        return len(text) <= LONGEST_SENTENCE
+
+    whole = PYTHON.array([paragraph])
+    found = sentences.split(PYTHON, preparation, whole)[0] if preparation.split_sentences else whole
+    return [piece for sentence in found for piece in pieces.halved(sentence, preparation, fits)]

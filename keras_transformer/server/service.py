@@ -11,6 +11,8 @@ from keras_transformer.server.batcher import Batcher
 from keras_transformer.server.layout import Layout
 from keras_transformer.server.query import MOST_ALTERNATIVES, Query
 from keras_transformer.server.word_attention import word_attention
+from keras_transformer.text.preparation import check
+from keras_transformer.text.strings import PYTHON
 from keras_transformer.translator import Translator
 
 MOST_ATTENTION_CHARACTERS = 500
@@ -25,21 +27,24 @@ class _Kind(NamedTuple):
     is_html: bool
 
 
+class Answer(NamedTuple):
+    """A text's translation and its alternatives, and whether that failed the check."""
+
+    texts: list[str]
+    failed: bool
+
+
 class Service:
     """Translates for many callers at once.
 
     Args:
         translator: The model.
-        language: The code of its source language, for the sentence splitter.
         beam_size: Alternatives widen it where they must.
         **text_options: `glossary`, `protect` and `prepare`, as in `Translator.translate`.
     """
 
-    def __init__(
-        self, translator: Translator, language: str, beam_size: int = 4, **text_options: Any
-    ) -> None:
+    def __init__(self, translator: Translator, beam_size: int = 4, **text_options: Any) -> None:
         self.engine, self._beam_size = translator.engine.name, beam_size
-        self._language = language.lower().replace("_", "-").partition("-")[0]
         # A large glossary's tables are made once. Tags get through a model only as protected spans.
         preparation = translator.preparation.with_options(**text_options)
         self._plain, self._for_html = copy.copy(translator), copy.copy(translator)
@@ -52,7 +57,7 @@ class Service:
         """Trace the usual search now, so that the first caller need not wait for that."""
         self._translate(["Hello"], _Kind(1, False))
 
-    async def translate(self, query: Query) -> list[list[str]]:
+    async def translate(self, query: Query) -> list[Answer]:
         """For each text its translation, and then up to `query.alternatives` different ones."""
         is_html, wanted = query.format == "html", query.alternatives + 1
         layouts = await asyncio.to_thread(self._lay_out, query)
@@ -61,10 +66,11 @@ class Service:
         found = iter(await self._batcher.run(sentences, _Kind(n_best, is_html)))
         results = []
         for layout in layouts:
-            rows = list(islice(found, len(layout.sentences)))
+            answers = list(islice(found, len(layout.sentences)))
+            rows, failed = [x.texts for x in answers], any(x.failed for x in answers)
             # The alternative of rank k has each sentence's of that rank, or else its best.
             texts = (layout.join(x[k] if k < len(x) else x[0] for x in rows) for k in range(n_best))
-            results.append(list(dict.fromkeys(texts))[:wanted])
+            results.append(Answer(list(dict.fromkeys(texts))[:wanted], failed))
         return results
 
     async def attention(self, query: Query) -> dict[str, Any]:
@@ -83,17 +89,27 @@ class Service:
 
     def _lay_out(self, query: Query) -> list[Layout]:
         rules = (self._for_html if query.format == "html" else self._plain).preparation
-        return [Layout(text, query.format, rules, self._language) for text in query.texts]
+        return [Layout(text, query.format, rules) for text in query.texts]
 
-    def _translate(self, sentences: list[str], kind: _Kind) -> list[list[str]]:
+    def _translate(self, sentences: list[str], kind: _Kind) -> list[Answer]:
         translator = self._for_html if kind.is_html else self._plain
-        options: dict[str, Any] = {"too_long": "split", "language": self._language}
-        options["beam_size"] = max(self._beam_size, kind.n_best)
+        failed: set[int] = set()
+        options: dict[str, Any] = {"too_long": "split", "split_sentences": False}
+        options |= {"beam_size": max(self._beam_size, kind.n_best), "on_failure": failed.update}
         if kind.n_best == 1:
-            return [[text] for text in translator.translate(sentences, **options)]
-        found = translator.translate_n_best(sentences, kind.n_best, **options)
-        return [[text for text, _ in hypotheses] for hypotheses in found]
+            found = [[text] for text in translator.translate(sentences, **options)]
+        else:
+            hypotheses = translator.translate_n_best(sentences, kind.n_best, **options)
+            found = [_with_the_first_numbers([x.text for x in some]) for some in hypotheses]
+        return [Answer(texts, row in failed) for row, texts in enumerate(found)]
 
     def _attend(self, sentences: list[str], _: object) -> list[dict[str, Any]]:
         maps = (self._plain.attention(text, beam_size=self._beam_size) for text in sentences)
         return [word_attention(x) for x in maps]
+
+
+def _with_the_first_numbers(texts: list[str]) -> list[str]:
+    """Only the best result is checked, so an alternative must agree with that one's numbers."""
+    numbers, rows = check.numbers(PYTHON, PYTHON.array(texts))
+    each = [sorted(numbers[rows == row]) for row in range(len(texts))]
+    return [text for text, found in zip(texts, each, strict=True) if found == each[0]]

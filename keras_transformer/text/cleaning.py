@@ -1,6 +1,7 @@
 """What counts as one sentence of text."""
 
 import re
+from collections.abc import Iterable
 
 from keras_transformer.text import patterns
 from keras_transformer.text.strings import Array, Strings
@@ -18,8 +19,22 @@ def clean(text: str) -> str:
     return re.sub(LINE_BREAK, " ", text).replace("\ufeff", "").strip()
 
 
-def normalize(ops: Strings, text: Array, nfc: bool = True) -> Array:
-    """Drop soft hyphens and the like, make each run of spaces a plain one, and compose accents."""
-    text = ops.sub(text, patterns.INVISIBLE, "")
-    text = ops.sub(text, f"{patterns.SPACE}{{2,}}|{patterns.ODD_SPACE}", " ")
+def clean_each(ops: Strings, texts: Array) -> Array:
+    """`clean` for an array, also in a graph."""
+    ends = f"^{patterns.SPACE}+|{patterns.SPACE}+$"
+    places = ops.find(ops.has(texts, f"{LINE_BREAK}|\ufeff|{ends}"))
+    some = ops.sub(ops.sub(ops.take(texts, places), LINE_BREAK, " "), "\ufeff", "")
+    return ops.put(texts, places, ops.sub(some, ends, ""))
+
+
+def normalize(
+    ops: Strings, text: Array, nfc: bool = True, replacements: Iterable[tuple[str, str]] = ()
+) -> Array:
+    """Drop soft hyphens and the like, make each run of spaces a plain one, and compose accents.
+
+    `replacements` are further patterns with their rewrites.
+    """
+    spaces = f"{patterns.SPACE}{{2,}}|{patterns.ODD_SPACE}"
+    for pattern, rewrite in [(patterns.INVISIBLE, ""), (spaces, " "), *replacements]:
+        text = ops.sub(text, pattern, rewrite)
     return ops.nfc(text) if nfc else text

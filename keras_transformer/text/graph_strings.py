@@ -1,11 +1,12 @@
 """The operations of `strings`, in a TensorFlow graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import tensorflow as tf
 import tensorflow_text
 
-from keras_transformer.text.strings import END_PUNCTUATION, WORD_BREAK, Array, Strings
+from keras_transformer.text.strings import ROUGH_WORD, WORD_BREAK, Array, Strings, T
 
 _CUT = b"\xff"  # a byte that UTF-8 never has
 
@@ -13,7 +14,7 @@ _CUT = b"\xff"  # a byte that UTF-8 never has
 class GraphStrings(Strings, tf.Module):
     """A module, because a SavedModel must hold the `tables` that `look_up` may be given."""
 
-    def __init__(self, tables: list[Mapping[str, str]]) -> None:
+    def __init__(self, tables: Sequence[Mapping[str, str]]) -> None:
         super().__init__()
         self._places = [id(table) for table in tables if table]
         self.tables = [
@@ -34,8 +35,16 @@ class GraphStrings(Strings, tf.Module):
         return tf.strings.regex_full_match(x, f"(?s:.*)(?:{pattern})(?s:.*)")
 
     def split(self, text: Array, pattern: str) -> Array:
-        marked = tf.strings.regex_replace(text, pattern, _CUT + b"\\0" + _CUT)
-        return tf.raw_ops.StringSplitV2(input=marked[None], sep=_CUT).values
+        return _cut(text[None], pattern).values
+
+    def split_each(self, texts: Array, pattern: str) -> tuple[Array, Array, Array]:
+        cut = _cut(texts, pattern)
+        rows, places = tf.unstack(tf.cast(cut.indices, tf.int32), axis=1)
+        return cut.values, rows, places % 2 == 1
+
+    def rough_words(self, texts: Array) -> tuple[Array, Array]:
+        words, rows = self.matches(texts, ROUGH_WORD)
+        return tf.strings.to_hash_bucket_fast(words, 2**62), rows
 
     def join(self, parts: Array) -> Array:
         return tf.strings.reduce_join(parts)
@@ -56,20 +65,20 @@ class GraphStrings(Strings, tf.Module):
     def upper(self, x: Array) -> Array:
         return tf.strings.upper(x, "utf-8")
 
+    def length(self, texts: Array) -> Array:
+        return self.floats(tf.strings.length(texts))
+
     def look_up(self, x: Array, table: Mapping[str, str]) -> Array:
         if not table:
             return tf.zeros_like(x)
         return self.tables[self._places.index(id(table))].lookup(x)
 
-    def respell(self, texts: Array, table: Mapping[str, str]) -> Array:
-        def replaced(chunks: Array) -> Array:
-            word = self.sub(chunks, f"[{END_PUNCTUATION}]+$", "")
-            rest = tf.strings.substr(chunks, tf.strings.length(word), tf.strings.length(chunks))
-            found = self.look_up(word, table)
-            return tf.where(found == "", chunks, found + rest)
-
-        chunks = tf.ragged.map_flat_values(replaced, tf.strings.split(texts, " "))
-        return tf.strings.reduce_join(chunks, axis=1, separator=" ")
+    def occurrences(self, keys: Array, rows: Array, among: Array, their_rows: Array) -> Array:
+        labels = tf.strings.as_string(tf.concat([rows, their_rows], 0))
+        different, ids = tf.unique(labels + " " + tf.concat([keys, among], 0))
+        theirs = ids[tf.size(keys) :]
+        counts = self.sum_by(tf.ones_like(theirs), theirs, tf.size(different))
+        return tf.gather(counts, ids[: tf.size(keys)])
 
     def has_new_capital(self, texts: Array, table: Mapping[str, str]) -> Array:
         def is_new(words: Array) -> Array:
@@ -83,14 +92,42 @@ class GraphStrings(Strings, tf.Module):
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         return tf.where(condition, a, b)
 
-    def when(self, condition: Array, function: Callable[[], Array], otherwise: Array) -> Array:
+    def when(self, condition: Array, function: Callable[[], T], otherwise: T) -> T:
         return tf.cond(condition, function, lambda: otherwise)
 
+    def repeat(self, condition: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+        state = tf.nest.map_structure(tf.convert_to_tensor, state)
+        any_size = tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), state)
+        return tf.while_loop(condition, lambda x: [step(x)], [state], [any_size], 1)[0]
+
+    def for_each(self, places: Array, function: Callable[[Array], tuple], others: tuple) -> tuple:
+        def changed() -> tuple:
+            specs = tuple(tf.TensorSpec([], x.dtype) for x in others)
+            columns = tf.map_fn(function, places, fn_output_signature=specs)
+            return tuple(self.put(x, places, new) for x, new in zip(others, columns, strict=True))
+
+        return self.when(tf.size(places) > 0, changed, others)
+
+    def cached(self, function: Callable[[Array], T]) -> Callable[[Array], T]:
+        return tf.function(function, [tf.TensorSpec([], tf.int32)], autograph=False)  # one trace
+
     def places(self, x: Array) -> Array:
-        return tf.range(tf.size(x))
+        return tf.range(self.size(x))
 
     def size(self, x: Array) -> Array:
-        return tf.size(x)
+        return tf.shape(x)[0]
+
+    def full(self, shape: list[Array], value: Any) -> Array:
+        return tf.fill(shape, value)
+
+    def reshape(self, x: Array, shape: list[Array]) -> Array:
+        return tf.reshape(x, shape)
+
+    def floats(self, x: Array) -> Array:
+        return tf.cast(x, tf.float32)
+
+    def put(self, x: Array, places: Array, values: Array) -> Array:
+        return tf.tensor_scatter_nd_update(x, places[:, None], values)
 
     def take(self, x: Array, places: Array) -> Array:
         return tf.gather(x, places)
@@ -104,8 +141,19 @@ class GraphStrings(Strings, tf.Module):
     def count(self, x: Array, axis: int | None = None) -> Array:
         return tf.reduce_sum(tf.cast(x, tf.int32), axis)
 
+    def sum_by(self, x: Array, groups: Array, count: Array) -> Array:
+        return tf.math.unsorted_segment_sum(x, groups, count)
+
+    def min_by(self, x: Array, groups: Array, count: Array) -> Array:
+        return tf.math.unsorted_segment_min(x, groups, count)
+
     def running_count(self, x: Array) -> Array:
         return tf.cumsum(tf.cast(x, tf.int32))
 
     def running_max(self, x: Array) -> Array:
         return tf.scan(tf.maximum, tf.pad(x, [[1, 0]]))[1:]
+
+
+def _cut(texts: Array, pattern: str) -> Any:
+    marked = tf.strings.regex_replace(texts, pattern, _CUT + b"\\0" + _CUT)
+    return tf.raw_ops.StringSplitV2(input=marked, sep=_CUT)

@@ -1,4 +1,7 @@
-"""What words, spaces and protected spans look like, in RE2's syntax."""
+"""What words, spaces and markup look like, in RE2's syntax."""
+
+import itertools
+from collections.abc import Iterable
 
 SPACE = r"[\pZ\t\n-\r\x1c-\x1f\x85]"
 ODD_SPACE = r"[^\PZ ]|[\t\n-\r\x1c-\x1f\x85]"
@@ -29,7 +32,9 @@ _PRINTF = r"[-+0#]?(?:\d+|\*)?(?:\.\d+|\.\*)?(?:hh?|ll?|z)?[sdifuxXeEgGcpr@]"
 UNNUMBERED = rf"%{_PRINTF}|\{{(?:[:!][^{{}}\s]*)?\}}"
 PLACEHOLDER = (
     rf"%%|%[A-Za-z_]{{3,}}%|%(?:\d+\$|\(\w+\)){_PRINTF}|{UNNUMBERED}|%\d\b|\$[A-Z_]{{2,}}\b"
+    rf"|%<\w+>{_PRINTF}|\$\([^()\s]+\)|\[\[\w+\]\]|&#x?[[:xdigit:]]+;"
     r"|\{\{\{?[^{}]*\}?\}\}|[$%#]?\{ ?[^{}\s]* ?\}"
+    r"|\{[\w.]*(?:[:|]|, ?[\w-]+ ?[,:]?)(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\}"  # with a format
     r"|&(?:amp|lt|gt|nbsp|copy|reg|trade|hellip|[mn]dash|euro|[lr]aquo|times|middot|bull);"
 )
 
@@ -44,21 +49,25 @@ _PICTURE = (
 )
 EMOJI = rf"(?:(?:{_PICTURE})[\x{{fe0e}}\x{{fe0f}}\x{{200d}}\x{{e0020}}-\x{{e007f}}]*)+"
 NONCHARACTER = r"[\x{fdd0}-\x{fdef}]"  # the reserved tokens are among these
+_SPACED_NUMBER = r"\b\d{1,3}(?:[^\PZ ]\d{3})+\b"  # its narrow spaces must stay as they are
+_PER_CENT = r"\d%[a-z]{2,}"  # "5%ige" has no placeholder
+# What is a span whatever the corpus holds. It may have spaces or full stops inside.
+MARKUP = "|".join(
+    [CODE, TAG, EMAIL, URL, _PER_CENT, PLACEHOLDER, EMOJI, _SPACED_NUMBER, NONCHARACTER]
+)
+
+QUOTES = '"“”„«»'
+APOSTROPHES = "'’‘"
+STOPS = ".!?…。！？｡।॥؟۔։።။។"  # what ends a sentence
+# The punctuation of prose, as the inside of `[...]`. Any other sign is a symbol.
+PUNCTUATION = (
+    f"{STOPS.replace('…', '')}{QUOTES}{APOSTROPHES},;:()/¡¿‚‹›–—،؛·・、，；：（）「」『』《》་\\-"
+)
 
 
-def number(digits: int) -> str:
-    """A number of at least that many digits, with its separators and any capitals at its ends."""
-    groups = r"\b\d{2,3}(?:\pZ\d{3})+(?:[.,]\d+)?\b|\b\d(?:\pZ\d{3}){2,}(?:[.,]\d+)?\b"
-    return rf"{groups}|[A-Z]*\p{{Nd}}(?:[.,'’:/-]?\p{{Nd}}){{{digits - 1},}}[A-Z]*"
-
-
-def outside(alphabet: str) -> str:
-    """A word with a letter that is not in `alphabet`, or any other such character that shows."""
-    in_word = rf"(?:{LETTER}|\pM)*"
-    return rf"{in_word}[^\PL{UNSPACED}{alphabet}]{in_word}|[^\pM\pZ\pC{alphabet}]\pM*"
-
-
-def spans(digits: int) -> str:
-    """Every kind of span that is protected by default."""
-    kinds = [CODE, TAG, EMAIL, URL, PLACEHOLDER, EMOJI, number(digits), NONCHARACTER]
-    return "|".join(kinds)
+def any_of(characters: Iterable[str]) -> str:
+    """The inside of a `[...]` that matches these."""
+    codes = sorted(set(map(ord, characters)))
+    runs = itertools.groupby(enumerate(codes), lambda item: item[1] - item[0])
+    ranges = ([code for _, code in run] for _, run in runs)
+    return "".join(f"\\x{{{run[0]:x}}}-\\x{{{run[-1]:x}}}" for run in ranges)

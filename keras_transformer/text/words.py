@@ -6,6 +6,9 @@ import regex
 
 from keras_transformer.text import patterns
 
+# What fewer different texts have is rare, and may be private. No model folder lists it.
+LEAST_TEXTS = 3
+
 _WORD = regex.compile(
     "(" + re.sub(r"\\x\{(\w+)\}", lambda code: chr(int(code[1], 16)), patterns.WORD) + ")"
 )

@@ -20,7 +20,7 @@ def read(folder: Path) -> tuple[CTranslate2Engine, Tokenizer, dict[str, Any], Pr
     with stored.reading(folder / "shared_vocabulary.json") as path:
         if json.loads(path.read_bytes()) != tokenizer.vocabulary:
             raise ValueError("it does not have the pieces of source.spm. One is another model's.")
-    preparation = stored.read_preparation(folder, manifest, tokenizer)
+    preparation = stored.read_preparation(folder, manifest)
     with stored.reading(folder / "model.bin") as path:
         positions = manifest.get("max_seq_len") or _count_positions(path)
         engine = CTranslate2Engine(folder, tokenizer, positions)

@@ -1,14 +1,13 @@
-"""Scoring a translator both ways: fed the true previous words, and fed its own."""
+"""Scoring a translator both ways: teacher-forced and free-running."""
 
 import math
 import re
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import sacrebleu
 
-from keras_transformer.errors import InputError, SeveralSentencesWarning
+from keras_transformer.errors import InputError, TooLongError
 from keras_transformer.translator.translator import Translator
 
 
@@ -36,15 +35,18 @@ def evaluate(
 
     Returns:
         Free-running `bleu` and `chrf` with their signatures; teacher-forced `accuracy` and
-        `perplexity` over subword tokens; `sentences`, `reference_length` and the `translations`.
-        From a CTranslate2 export, `accuracy` is None.
+        `perplexity` over subword tokens; `sentences`, `reference_length`, the number of
+        `failed_checks` and the `translations`. From a CTranslate2 export, `accuracy` is None.
+        Where `too_long` lets a pair past the model's limit, the teacher-forced scores leave it out.
     """
     if not len(sources):
         raise InputError("There are no sentences to evaluate on.")
-    log_probability, correct, tokens = map(sum, translator.teacher_forced(sources, targets))
-    with warnings.catch_warnings(action="ignore", category=SeveralSentencesWarning):
-        rated = translator.translate_with_confidence(sources, **options) if confidence else []
-        translations = [text for text, _ in rated] or translator.translate(sources, **options)
+    forced = _teacher_forced(translator, sources, targets, options.get("too_long", "stop"))
+    log_probability, correct, tokens = forced
+    failed: list[int] = []
+    options = {"on_failure": failed.extend} | options
+    rated = translator.translate_with_confidence(sources, **options) if confidence else []
+    translations = [text for text, _ in rated] or translator.translate(sources, **options)
     bleu, chrf = corpus_metrics(targets, tokenize, lowercase).values()
     references = [list(targets)]
     score = bleu.corpus_score(translations, references)
@@ -57,8 +59,25 @@ def evaluate(
         "perplexity": math.exp(min(-log_probability / tokens, 700)),
         "sentences": len(sources),
         "reference_length": score.ref_len,
+        "failed_checks": len(failed),
         "translations": translations,
     } | ({"confidences": [value for _, value in rated]} if confidence else {})
+
+
+def _teacher_forced(
+    translator: Translator, sources: Sequence[str], targets: Sequence[str], too_long: str
+) -> tuple[float, ...]:
+    """The targets' log-probability, their top-ranked tokens and all their tokens."""
+    if not len(sources):
+        return math.nan, math.nan, 1
+    try:
+        return tuple(map(sum, translator.teacher_forced(sources, targets)))
+    except TooLongError as error:
+        if too_long == "stop":
+            raise
+        long = {error.index, *error.others}
+    rest = ([x for i, x in enumerate(side) if i not in long] for side in (sources, targets))
+    return _teacher_forced(translator, next(rest), next(rest), too_long)
 
 
 def corpus_metrics(targets: Sequence[str], tokenize: str | None, lowercase: bool) -> dict[str, Any]:

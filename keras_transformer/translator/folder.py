@@ -1,6 +1,6 @@
 """The folder in which a translator is stored.
 
-Format 2:
+Format 3:
     translator.json   the format version, the kind of tokenizer and its checksum, and metadata
     model.keras       the model, without an optimiser
     vocabulary.spm    or, for a Marian model, source.spm, target.spm and vocab.json
@@ -17,13 +17,13 @@ from typing import Any
 
 import keras
 
-from keras_transformer.files import PathLike, replacing_file
+from keras_transformer.files import FORMAT_VERSION, PathLike, replacing_file
 from keras_transformer.interop.export_folder import Parts
 from keras_transformer.serialization.copying import saveable
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import stored
 from keras_transformer.translator.keras_engine import refuse_a_fork
-from keras_transformer.translator.stored import FORMAT_VERSION, MANIFEST
+from keras_transformer.translator.stored import MANIFEST
 
 _SHORTLIST = "shortlist.json"
 
@@ -34,7 +34,9 @@ def write(folder: Path, parts: Parts) -> None:
     if not (folder / MANIFEST).exists():
         tokenizer.save(folder)
     preparation.save(folder)
-    if shortlist is not None:
+    if shortlist is None:
+        (folder / _SHORTLIST).unlink(missing_ok=True)
+    else:
         with replacing_file(folder / _SHORTLIST) as path:
             path.write_text(json.dumps(sorted(shortlist)) + "\n")
     with replacing_file(folder / "model.keras") as path:
@@ -43,6 +45,7 @@ def write(folder: Path, parts: Parts) -> None:
         "format_version": FORMAT_VERSION,
         "tokenizer": tokenizer.kind,
         "vocabulary_sha256": _checksum(tokenizer),
+        "shortlist_weights_sha256": shortlist and _weights_checksum(model),
         "metadata": metadata,
     }
     with replacing_file(folder / MANIFEST) as path:
@@ -56,11 +59,13 @@ def read(folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Part
     manifest = stored.read_manifest(folder / MANIFEST)
     tokenizer = stored.read_tokenizer(folder, manifest.get("tokenizer", "sentencepiece"))
     _check_vocabulary(folder, manifest, tokenizer)
-    preparation = stored.read_preparation(folder, manifest, tokenizer)
+    preparation = stored.read_preparation(folder, manifest)
     with stored.reading(folder / "model.keras") as path:
         zipfile.ZipFile(path).close()  # Keras reports a damaged file as missing
         model = keras.saving.load_model(path, custom_objects, compile=False)
-    return Parts(model, tokenizer, manifest["metadata"], preparation, _shortlist(folder))
+    made_for = manifest.get("shortlist_weights_sha256")  # a user may have replaced model.keras
+    shortlist = None if made_for and made_for != _weights_checksum(model) else _shortlist(folder)
+    return Parts(model, tokenizer, manifest["metadata"], preparation, shortlist)
 
 
 def _shortlist(folder: Path) -> frozenset[int] | None:
@@ -68,6 +73,10 @@ def _shortlist(folder: Path) -> frozenset[int] | None:
         return None
     with stored.reading(folder / _SHORTLIST) as path:
         return frozenset(map(operator.index, json.loads(path.read_bytes())))
+
+
+def _weights_checksum(model: Any) -> str:
+    return hashlib.sha256(keras.ops.convert_to_numpy(model.output_matrix).tobytes()).hexdigest()
 
 
 def _checksum(tokenizer: Tokenizer) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,29 @@ from keras_transformer.translator.texts import check_texts
 
 _LONGEST_SYLLABLE = 3  # characters, with the mark of a space
 _WORTH_LEAVING_OUT = 2000  # pieces
+
+
+class Shortlist:
+    """Tokens that suit a model only until it is trained further, perhaps to write others."""
+
+    def __init__(self, tokens: frozenset[int], model: Any) -> None:
+        self._tokens, self._model = tokens, model
+        # To read every weight would take longer than to translate a sentence.
+        self._watched = [weight for weight in model.decoder.weights if len(weight.shape) == 1][-1:]
+        self._sample, self._steps = self._read()
+
+    def tokens_for(self, model: Any) -> frozenset[int] | None:
+        """The tokens, if `model` is the one that they were made for, and has not changed."""
+        if model is not self._model:
+            return None
+        sample, steps = self._read()
+        return self._tokens if sample == self._sample and steps in (0, self._steps) else None
+
+    def _read(self) -> tuple[list[bytes], int]:
+        """A few weights, and the optimiser's steps, which count even if those are frozen."""
+        values = [*self._watched, self._model.output_matrix[-1]]
+        optimizer = getattr(self._model, "optimizer", None)
+        return [x.numpy().tobytes() for x in values], int(optimizer.iterations) if optimizer else 0
 
 
 def without_source_words(tokenizer: Tokenizer, in_targets: np.ndarray) -> frozenset[int] | None:

@@ -11,13 +11,13 @@ from typing import Any
 import sentencepiece
 
 from keras_transformer.errors import InputError
+from keras_transformer.files import FORMAT_VERSION
 from keras_transformer.text.preparation.rules import FILE, Preparation
 from keras_transformer.text.tokenizers.files import load_tokenizer
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 MANIFEST = "translator.json"
 EXPORT_MANIFEST = "export.json"
-FORMAT_VERSION = 2
 _FAULTS = (OSError, ValueError, TypeError, KeyError, AttributeError, RuntimeError)
 _DAMAGE = (json.JSONDecodeError, UnicodeDecodeError, zipfile.BadZipFile, struct.error, EOFError)
 
@@ -96,11 +96,9 @@ def read_tokenizer(folder: Path, kind: str | None) -> Tokenizer:
         raise cannot_load(folder, f"its tokenizer: {_first_cause(error)}") from error
 
 
-def read_preparation(folder: Path, manifest: dict[str, Any], tokenizer: Tokenizer) -> Preparation:
-    """What is done to text. In format 1 that follows from the vocabulary."""
-    if manifest["format_version"] == 1:
-        return Preparation.for_vocabulary(tokenizer.vocabulary)
-    with reading(folder / FILE):
+def read_preparation(folder: Path, manifest: dict[str, Any]) -> Preparation:
+    """What is done to text. Only format 1 has no file for that."""
+    with contextlib.nullcontext() if manifest["format_version"] == 1 else reading(folder / FILE):
         return Preparation.load(folder)
 
 

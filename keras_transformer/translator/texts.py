@@ -6,16 +6,17 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from keras_transformer.errors import InputError, TooLongError, name_lines
+import numpy as np
+
+from keras_transformer.errors import FailedCheckWarning, InputError, TooLongError, name_lines
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
-from keras_transformer.text.preparation.pieces import Pieces, cut
+from keras_transformer.text.preparation import pieces, pipeline, sentences
 from keras_transformer.text.preparation.rules import Preparation
-from keras_transformer.text.preparation.sentences import split_sentences
+from keras_transformer.text.strings import PYTHON, Array
 from keras_transformer.text.tokenizers.tokenizer import require_list
 
 TOO_LONG = ("stop", "split", "copy")
 _PIECE_TOKENS = 64  # of a text that had to be cut. Few models learn much from longer sentences
-_ROWS_BETWEEN_PIECES = 1_000_003  # so that a piece's samples are not those of the next text
 
 
 class Hypothesis(NamedTuple):
@@ -32,112 +33,138 @@ class Rated(NamedTuple):
     confidence: float
 
 
-# From sentences, their rows and their prefixes to the hypotheses of each.
-Search = Callable[[list[str], list[int], list[str] | None], list[list[Hypothesis]]]
+class Result(NamedTuple):
+    """All that is known of one translation."""
+
+    text: str
+    score: float
+    confidence: float
+
+
+# From sentences, their rows and their prefixes to the results of each, the best first.
+Search = Callable[[list[str], list[int], list[str] | None], list[list[Result]]]
 
 
 @dataclasses.dataclass(frozen=True)
 class TextHandling:
-    """How texts are cut up and prepared. `Translator.translate` describes the options.
+    """How texts are cut up, prepared and checked. `Translator.translate` describes the options.
 
     Attributes:
         count_tokens: Gives the length of a prepared sentence.
         limit: The greatest such length.
-        merge: Gives a text's score from those of its pieces. One that is copied has none.
     """
 
     preparation: Preparation
     count_tokens: Callable[[str], int]
     limit: int
-    split_sentences: bool = False
-    language: str = "en"
+    prefixes: Sequence[str] | None = None
+    split_sentences: bool | None = None
+    language: str | None = None
+    first_row: int = 0
     too_long: str = "stop"
-    merge: Callable[[list[float]], float] = lambda scores: sum(scores) / max(len(scores), 1)
+    on_failure: Callable[[list[int]], object] | None = None
 
-    def translate(
-        self, texts: Sequence[str], prefixes: Sequence[str] | None, first_row: int, search: Search
-    ) -> list[list[Hypothesis]]:
-        """The hypotheses of each text. One that was cut into pieces has a single one."""
+    def translate(self, texts: Sequence[str], search: Search, n_best: int) -> list[list[Result]]:
+        """Up to `n_best` results of each text. That of rank k has each sentence's of that rank."""
         check_texts(texts)
         if self.too_long not in TOO_LONG:
             raise InputError(f"too_long is one of {', '.join(TOO_LONG)}, not {self.too_long}.")
-        if prefixes is not None:
-            require_list(prefixes)
-            if self.split_sentences:
-                raise InputError("A prefix cannot be combined with sentence splitting.")
-            if len(prefixes) != len(texts):
-                raise InputError(f"There are {len(texts)} texts but {len(prefixes)} prefixes.")
-        pieces = {}
-        if self.split_sentences:
-            pieces = {i: cut(text, self.preparation, self.language) for i, text in enumerate(texts)}
+        if self.prefixes is not None:
+            check_texts(self.prefixes)
+            if len(self.prefixes) != len(texts):
+                raise InputError(f"There are {len(texts)} texts but {len(self.prefixes)} prefixes.")
+        rules, split = self.preparation, self.split_sentences
+        split = rules.enabled and rules.split_sentences if split is None else split
+        parts, rows = PYTHON.array(list(texts)), np.arange(len(texts))
+        parts, rows = self._sentences(parts) if split else (parts, rows)
+        long: list[int] = []
         try:
-            return self._translate(texts, pieces, prefixes, first_row, search)
+            found, failed = self._translate(parts, rows, search, n_best)
         except TooLongError as error:
+            places = [error.index, *error.others]
+            long = sorted(set(rows[places].tolist()))
             if self.too_long == "stop":
-                raise
-            long = [error.index, *error.others]
-        warnings.warn(
-            f"Over the model's limit of {self.limit} tokens, and so "
-            f"{'copied' if self.too_long == 'copy' else 'translated in pieces'}: "
-            f"{name_lines([first_row + index for index in long])}.",
-            stacklevel=4,
-        )
-        for index in long:
-            pieces[index] = self._shortened(texts[index])
-        return self._translate(texts, pieces, prefixes, first_row, search)
+                raise TooLongError(long[0], error.length, error.limit, others=long[1:]) from None
+            warnings.warn(
+                f"Over the model's limit of {self.limit} tokens, and so "
+                f"{'copied' if self.too_long == 'copy' else 'translated in pieces'}: "
+                f"{name_lines([self.first_row + index for index in long])}.",
+                stacklevel=4,
+            )
+            found, failed = self._translate(*self._shortened(parts, rows, places), search, n_best)
+        for index in long if self.too_long == "copy" else ():
+            found[index] = [Result(texts[index], 0.0, 0.0)]
+        if failed := [self.first_row + index for index in failed]:
+            if self.on_failure is None:
+                warnings.warn(FailedCheckWarning(failed), stacklevel=4)
+            else:
+                self.on_failure(failed)
+        return found
 
-    def _shortened(self, text: str) -> Pieces:
+    def _sentences(self, texts: Array) -> tuple[Array, Array]:
+        rules = self.preparation
+        if self.language is None:
+            return sentences.split(PYTHON, rules, texts)
+        lists = [pieces.by_language(text, rules, self.language) for text in texts]
+        return _flat(lists, np.arange(len(texts)))
+
+    def _shortened(self, parts: Array, rows: Array, long: list[int]) -> tuple[Array, Array]:
+        """The sentences, with those at the places `long` in pieces, or else their texts blank."""
+        if self.too_long == "copy":
+            return np.where(np.isin(rows, rows[long]), "", parts), rows
+
         def fits(piece: str) -> bool:
             most = min(self.limit, _PIECE_TOKENS)
             if len(piece) > 100 * most:  # too many characters to be worth counting
                 return False
-            return self.count_tokens(self.preparation.prepare_all([piece])[0][0]) <= most
+            return self.count_tokens(self.preparation.source_of(piece)) <= most
 
-        if self.too_long == "copy":
-            return Pieces(text, [], "")
-        return cut(text, self.preparation, self.language, fits)
+        lists = [[part] for part in parts]
+        for place in long:
+            some, _ = self._sentences(parts[place : place + 1])
+            lists[place] = [y for x in some for y in pieces.halved(x, self.preparation, fits)]
+        return _flat(lists, rows)
 
     def _translate(
-        self,
-        texts: Sequence[str],
-        pieces: dict[int, Pieces],
-        prefixes: Sequence[str] | None,
-        first_row: int,
-        search: Search,
-    ) -> list[list[Hypothesis]]:
-        parts = [pieces[i].texts if i in pieces else [text] for i, text in enumerate(texts)]
-        places = [(i, j) for i, some in enumerate(parts) for j in range(len(some))]
-        sources, records = self.preparation.prepare_all([parts[i][j] for i, j in places])
-        starts = None if prefixes is None else ["" if j else prefixes[i] for i, j in places]
-        if starts and self.preparation.names:  # a prefix may have spelled a name out already
-            rules = self.preparation.without_names()
-            for k in (k for k, start in enumerate(starts) if start):
-                [sources[k]], [records[k]] = rules.prepare_all(parts[places[k][0]][:1])
-        rows = [first_row + i + j * _ROWS_BETWEEN_PIECES for i, j in places]
-        try:
-            found = search(sources, rows, starts)
-        except TooLongError as error:
-            first, *others = sorted({places[k][0] for k in (error.index, *error.others)})
-            raise TooLongError(first, error.length, error.limit, others=others) from None
+        self, parts: Array, rows: Array, search: Search, n_best: int
+    ) -> tuple[list[list[Result]], list[int]]:
+        """The results of each text, and those that failed. An error names places in `parts`."""
+        rules, numbers = self.preparation, pipeline.numbered(PYTHON, rows)
+        counts = np.ones(rows.max(initial=-1) + 1, int)  # of each text's results
+        starts = written = None
+        if self.prefixes is not None:
+            starts = np.where(numbers == 0, PYTHON.array(list(self.prefixes))[rows], "")
+            pattern = rules.tokens.any_pattern
+            written = [
+                {x: x for x in PYTHON.split(s, pattern)[1::2]} if s else None for s in starts
+            ]
 
-        results: list[list[Hypothesis]] = [[] for _ in texts]
-        for k, ((i, _), hypotheses, record) in enumerate(zip(places, found, records, strict=True)):
-            if record and starts and starts[k]:
-                record = record._replace(capitals=False)  # the prefix stays as it was given
-            for text, score in hypotheses[:1] if i in pieces else hypotheses:
-                results[i].append(Hypothesis(self.preparation.finish(text, record), score))
-        for i, whole in pieces.items():
-            score = self.merge([x.score for x in results[i]])
-            results[i] = [Hypothesis(whole.join([x.text for x in results[i]]), score)]
-        return results
+        def search_table(sources: Array, places: Array, clauses: Array) -> tuple[Array, ...]:
+            seeds = pipeline.sample_rows(self.first_row + rows[places], numbers[places], clauses)
+            first = None if starts is None else np.where(clauses == 0, starts[places], "").tolist()
+            try:
+                found = search(sources.tolist(), seeds.tolist(), first)
+            except TooLongError as error:
+                long = places[[error.index, *error.others]].tolist()
+                raise TooLongError(long[0], error.length, error.limit, others=long[1:]) from None
+            np.maximum.at(counts, rows[places], [len(results) for results in found])
+            table = [x for some in found for x in some + some[:1] * (n_best - len(some))]
+            texts, *figures = zip(*table, strict=True)
+            columns = PYTHON.array(list(texts)), *map(np.array, figures)
+            return tuple(column.reshape(-1, n_best) for column in columns)
+
+        if not len(parts):
+            return [], []
+        results = pipeline.translate(PYTHON, rules, parts, search_table, n_best, written)
+        *columns, faults = pipeline.joined(PYTHON, results, rows, len(counts))
+        table = list(map(Result, *(column.ravel().tolist() for column in columns)))
+        found = [table[i * n_best : i * n_best + n] for i, n in enumerate(counts.tolist())]
+        return found, np.flatnonzero(faults).tolist()
 
 
-def loses_sentences(text: str, translation: str, language: str) -> bool:
-    """Whether `text` has more sentences than a model of single ones can be trusted with."""
-    if not re.search(r"[.!?।؟]\W*\s\W*\w|[。！？]\w", text):  # far quicker than the splitter
-        return False
-    count, found = (len(split_sentences(x, language)) for x in (text, translation))
-    return count > 2 or count > found
+def _flat(lists: list[list[str]], rows: Array) -> tuple[Array, Array]:
+    parts = PYTHON.array([part for some in lists for part in some])
+    return parts, np.repeat(rows, [len(some) for some in lists])
 
 
 def check_texts(texts: Sequence[str], first_number: int = 1) -> None:

@@ -4,10 +4,8 @@ What needs TensorFlow is imported where it is used, so that a CTranslate2 export
 """
 
 import dataclasses
-import functools
 import math
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,9 +14,10 @@ import numpy as np
 from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
-from keras_transformer.errors import InputError, SeveralSentencesWarning, TooLongError
+from keras_transformer.errors import InputError, TooLongError
 from keras_transformer.files import PathLike, new_folder
-from keras_transformer.text.cleaning import clean, normalize
+from keras_transformer.text.cleaning import clean
+from keras_transformer.text.preparation import steps
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.strings import PYTHON
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
@@ -27,9 +26,9 @@ from keras_transformer.translator.engine import Engine, TeacherForced
 from keras_transformer.translator.texts import (
     Hypothesis,
     Rated,
+    Result,
     TextHandling,
     check_texts,
-    loses_sentences,
 )
 
 if TYPE_CHECKING:
@@ -46,8 +45,6 @@ class Translator:
         metadata: JSON values that are saved with the model, such as its origin and licence.
         preparation: What is done to text before the model and undone after. By default it follows
             from the vocabulary.
-        shortlist: The tokens that a search considers if it is given no shortlist and no prefix.
-            None is all. `train` leaves out the source language's words, which saves time.
     """
 
     def __init__(
@@ -60,9 +57,23 @@ class Translator:
     ) -> None:
         self._model, self.tokenizer, self.metadata = model, tokenizer, metadata or {}
         _ = self.engine  # refuse a tokenizer that does not fit the model
-        self.preparation = preparation or Preparation.for_vocabulary(tokenizer.vocabulary)
+        self.preparation = preparation or Preparation.for_vocabulary(
+            tokenizer.vocabulary, tokenizer.source_prefix
+        )
         self.shortlist = shortlist
-        self._has_warned = False
+
+    @property
+    def shortlist(self) -> frozenset[int] | None:
+        """The tokens that a search considers if it is given no shortlist and no prefix.
+
+        None is all. `train` leaves out the source language's words, which saves time. A shortlist
+        holds for the weights that the model had when it was set, and is None once they change.
+        """
+        return self._shortlist.tokens_for(self._model) if self._shortlist else None
+
+    @shortlist.setter
+    def shortlist(self, tokens: frozenset[int] | None) -> None:
+        self._shortlist = None if tokens is None else shortlists.Shortlist(tokens, self.model)
 
     @property
     def model(self) -> "Transformer":
@@ -132,11 +143,16 @@ class Translator:
     def export(self, folder: PathLike, format: str = "savedmodel", **options: Any) -> None:
         """Write the translator for another runtime: "savedmodel", "ctranslate2" or "litert".
 
-        All take `glossary`, `protect` and `prepare`, as `translate` does. A SavedModel also takes
-        decoding options, `version` and `ids_only`. The others take `quantize`, and LiteRT also
-        `max_source_length` and `max_length`.
+        All take `glossary`, `protect`, `prepare` and `split_sentences`, as `translate` does. A
+        SavedModel also takes decoding options, `version` and `ids_only`. The others take
+        `quantize`, and LiteRT also `max_source_length` and `max_length`.
         """
-        parts = self.parts()._replace(preparation=self._take_preparation(options))
+        rules, split = self._take_preparation(options), options.pop("split_sentences", None)
+        if split and not rules.enabled:
+            raise InputError("An export splits sentences as part of preparing text, which is off.")
+        if split is not None:
+            rules = dataclasses.replace(rules, split_sentences=split)
+        parts = self.parts()._replace(preparation=rules)
         from keras_transformer.interop.export import export
 
         export(parts, folder, format, **options)
@@ -147,23 +163,27 @@ class Translator:
         beam_size: int | None = None,
         *,
         prefixes: Sequence[str] | None = None,
-        split_sentences: bool = False,
-        language: str = "en",
+        split_sentences: bool | None = None,
+        language: str | None = None,
         first_row: int = 0,
         glossary: Mapping[str, str] | PathLike | None = None,
         protect: Sequence[str] = (),
         prepare: bool | None = None,
         too_long: str = "stop",
+        on_failure: Callable[[list[int]], object] | None = None,
         **options: Any,
     ) -> list[str]:
         """Translate each text, in the order given. A blank text gives an empty string.
+
+        Each result is checked for changed numbers, loops and its length, and retried if it fails.
 
         Args:
             texts: The sentences.
             beam_size: 4 by default, and 1 when sampling.
             prefixes: For each text, whole words that its translation must start with.
-            split_sentences: Treat each text as a paragraph, and translate its sentences one by one.
-            language: The source language's code, for the sentence splitter's abbreviations.
+            split_sentences: Translate a text sentence by sentence. By default it is, unless the
+                corpus's own lines mostly have several, or `prepare` is off.
+            language: A language's code. sentencex then splits, with that one's abbreviations.
             first_row: The place of `texts[0]` in a longer stream. With a seed, a sentence's sample
                 depends on its place, so a stream gives the same text however it is cut up.
             glossary: Terms and the translations that they must get, or a file of two columns.
@@ -171,6 +191,8 @@ class Translator:
             prepare: False gives the model each text as it is, and returns what it writes.
             too_long: What to do with a sentence of more tokens than the model has positions:
                 "stop", "split" it into pieces, or "copy" it untranslated. The last two warn.
+            on_failure: Gets the rows of the texts that still fail the check. By default a
+                `FailedCheckWarning` names them.
             **options: The fields of `DecodingOptions`.
 
         Raises:
@@ -182,66 +204,53 @@ class Translator:
                 "`translate` gives one text for each sentence. Use `translate_n_best`."
             )
         preparation = self.preparation.with_options(read_glossary(glossary), protect, prepare)
-        handling = self._handling(preparation, split_sentences, language, too_long)
-        found = self._translate(texts, prefixes, first_row, handling, chosen, with_scores=False)
-        return [hypotheses[0].text for hypotheses in found]
+        handling = TextHandling(
+            preparation,
+            self._count_tokens,
+            self.max_seq_len,
+            prefixes=prefixes,
+            split_sentences=split_sentences,
+            language=language,
+            first_row=first_row,
+            too_long=too_long,
+            on_failure=on_failure,
+        )
+        return [best.text for best, *_ in self._translate(texts, handling, chosen, False)]
 
     def translate_n_best(
-        self,
-        texts: Sequence[str],
-        n_best: int = 4,
-        *,
-        prefixes: Sequence[str] | None = None,
-        first_row: int = 0,
-        **options: Any,
+        self, texts: Sequence[str], n_best: int = 4, **options: Any
     ) -> list[list[Hypothesis]]:
         """Like `translate`, with up to `n_best` scored translations of each text, best first."""
-        language, too_long = options.pop("language", "en"), options.pop("too_long", "stop")
-        handling = self._handling(self._take_preparation(options), False, language, too_long)
+        handling = self._take_handling(options)
         chosen = DecodingOptions.for_translation(n_best=n_best, **options)
-        return self._translate(texts, prefixes, first_row, handling, chosen, with_scores=True)
+        found = self._translate(texts, handling, chosen, True)
+        return [[Hypothesis(x.text, x.score) for x in results] for results in found]
 
-    def translate_with_confidence(
-        self,
-        texts: Sequence[str],
-        *,
-        prefixes: Sequence[str] | None = None,
-        split_sentences: bool = False,
-        first_row: int = 0,
-        **options: Any,
-    ) -> list[Rated]:
+    def translate_with_confidence(self, texts: Sequence[str], **options: Any) -> list[Rated]:
         """Like `translate`, with a confidence from 0 to 1 for each text, by which to rank them.
 
-        It is the geometric mean of the probabilities of the translation's tokens. A text of several
-        sentences gets its lowest, one that needs no model 1, and one copied for its length 0.
+        It is the geometric mean of the probabilities of the translation's tokens, and half that
+        where a word was copied on a guess. A text of several sentences gets its lowest, and one
+        that needs no model 1. One that fails the check, or is copied for its length, gets 0.
         """
-        language, too_long = options.pop("language", "en"), options.pop("too_long", "stop")
-        preparation = self._take_preparation(options)
-        handling = self._handling(preparation, split_sentences, language, too_long)
-        handling = dataclasses.replace(handling, merge=functools.partial(min, default=-math.inf))
+        handling = self._take_handling(options)
         chosen = DecodingOptions.for_translation(**options)
         if chosen.n_best != 1:
             raise InputError("A confidence is that of the best translation, so n_best must be 1.")
-        found = self._translate(texts, prefixes, first_row, handling, chosen, True, per_token=True)
-        return [Rated(text, min(math.exp(score), 1.0)) for [(text, score)] in found]
+        return [
+            Rated(x.text, x.confidence) for [x] in self._translate(texts, handling, chosen, True)
+        ]
 
-    def too_long(
-        self,
-        texts: Sequence[str],
-        *,
-        split_sentences: bool = False,
-        language: str = "en",
-        **options: Any,
-    ) -> list[int]:
+    def too_long(self, texts: Sequence[str], **options: Any) -> list[int]:
         """The indices of the texts at which `translate`, with the same options, would stop."""
 
-        def measure(sources: list[str], *_: Any) -> list[list[Hypothesis]]:
+        def measure(sources: list[str], *_: Any) -> list[list[Result]]:
             self._encode(sources)
-            return [[] for _ in sources]
+            return [[Result(source, 0.0, 0.0)] for source in sources]
 
-        handling = self._handling(self._take_preparation(options), split_sentences, language)
+        options |= {"too_long": "stop", "on_failure": lambda rows: None}
         try:
-            handling.translate(texts, None, 0, measure)
+            self._take_handling(options).translate(texts, measure, 1)
         except TooLongError as error:
             return [error.index, *error.others]
         return []
@@ -279,9 +288,10 @@ class Translator:
         if not clean(text):
             raise InputError("There is no text to show the attention of.")
         preparation = self._take_preparation(options)
-        [prepared], [record] = preparation.prepare_all([text])
-        if target is not None or not prepared:  # a given target has the spans, and not their tokens
-            [prepared], record = self._normalized([text]), None
+        record = steps.prepare(PYTHON, preparation, text) if preparation.enabled else None
+        if record is None or target is not None or not record.text:
+            record = None  # a given target has the spans, and not their tokens
+        prepared = record.text if record else self._normalized([text])[0]
         source = self._encode([prepared])
         if target is None:
             chosen = DecodingOptions.for_translation(**options).by_default_among(self.shortlist)
@@ -291,7 +301,9 @@ class Translator:
             target_ids = self._encode([target], target=True).ids.tolist()
         spans = dict(zip(record.spans.tokens, record.spans.texts, strict=True)) if record else {}
         maps = attention_maps(model, self.tokenizer, source.ids.tolist(), target_ids, spans)
-        maps.translation = preparation.finish(maps.translation, record)
+        maps.translation = clean(maps.translation)
+        if record:
+            maps.translation = steps.restore(PYTHON, preparation, maps.translation, record)
         return maps
 
     def _take_preparation(self, options: dict[str, Any]) -> Preparation:
@@ -299,15 +311,18 @@ class Translator:
         protect, prepare = options.pop("protect", ()), options.pop("prepare", None)
         return self.preparation.with_options(glossary, protect, prepare)
 
-    def _handling(self, preparation: Preparation, *options: Any) -> TextHandling:
-        def count_tokens(text: str) -> int:
-            return len(self.tokenizer.encode([text])[0])
+    def _take_handling(self, options: dict[str, Any]) -> TextHandling:
+        names = options.keys() & {field.name for field in dataclasses.fields(TextHandling)}
+        given = {name: options.pop(name) for name in names}
+        preparation = self._take_preparation(options)
+        return TextHandling(preparation, self._count_tokens, self.max_seq_len, **given)
 
-        return TextHandling(preparation, count_tokens, self.max_seq_len, *options)
+    def _count_tokens(self, text: str) -> int:
+        return len(self.tokenizer.encode([text])[0])
 
     def _normalized(self, texts: Sequence[str]) -> list[str]:
         rules = self.preparation
-        return [normalize(PYTHON, text, rules.nfc) if rules.enabled else text for text in texts]
+        return [rules.normalized(PYTHON, text) if rules.enabled else text for text in texts]
 
     def _encode(self, texts: Sequence[str], target: bool = False) -> Sequences:
         ids = Sequences.of(self.tokenizer.encode([clean(text) for text in texts], target=target))
@@ -325,40 +340,26 @@ class Translator:
         return ids
 
     def _translate(
-        self,
-        texts: Sequence[str],
-        prefixes: Sequence[str] | None,
-        first_row: int,
-        handling: TextHandling,
-        options: DecodingOptions,
-        with_scores: bool,
-        per_token: bool = False,
-    ) -> list[list[Hypothesis]]:
-        def scaled(score: float, ids: list[int]) -> float:
-            return score * max(len(ids), 1) ** (options.length_penalty - 1) if per_token else score
+        self, texts: Sequence[str], handling: TextHandling, options: DecodingOptions, scored: bool
+    ) -> list[list[Result]]:
+        if handling.prefixes is None:
+            options = options.by_default_among(self.shortlist)
+
+        def confidence(ids: list[int], score: float) -> float:
+            return math.exp(min(score * max(len(ids), 1) ** (options.length_penalty - 1), 0))
 
         def search(
             sources: list[str], rows: list[int], starts: list[str] | None
-        ) -> list[list[Hypothesis]]:
+        ) -> list[list[Result]]:
             sequences = {"source": self._encode(sources)}
-            chosen = options.by_default_among(self.shortlist) if starts is None else options
             if starts is not None:
                 limit = options.output_limit(self.max_seq_len)
                 sequences["prefix"] = self._encode_prefixes(starts, limit)
-            found = self.engine.search(sequences, rows, chosen, with_scores)
+            found = self.engine.search(sequences, rows, options, scored)
             decoded = iter(self.tokenizer.decode(ids for row in found for ids, _ in row))
-            return [[Hypothesis(next(decoded), scaled(s, ids)) for ids, s in row] for row in found]
+            return [
+                [Result(next(decoded), s, confidence(ids, s) if scored else 0.0) for ids, s in row]
+                for row in found
+            ]
 
-        found = handling.translate(texts, prefixes, first_row, search)
-        for row, (text, [best, *_]) in enumerate(zip(texts, found, strict=True), start=first_row):
-            if self._has_warned or handling.split_sentences:
-                break
-            if best.text != text and loses_sentences(text, best.text, handling.language):
-                self._has_warned = True
-                warnings.warn(
-                    f"Line {row + 1} has several sentences, and a model may leave some out. Give "
-                    "--split-sentences (split_sentences=True) to translate them one by one.",
-                    SeveralSentencesWarning,
-                    stacklevel=3,
-                )
-        return found
+        return handling.translate(texts, search, options.n_best)

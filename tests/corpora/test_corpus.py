@@ -50,7 +50,8 @@ def test_a_vocabulary_smaller_than_the_alphabet():
 def test_a_large_alphabet_gets_a_larger_vocabulary():
     rng = np.random.default_rng(0)
     for alphabet, size in ((100, 5120), (1030, 6144)):
-        texts = ["".join(map(chr, row)) for row in 0x4E00 + rng.integers(alphabet, size=(3000, 9))]
+        rows = 0x4E00 + rng.integers(alphabet, size=(3000, 9))
+        texts = ["".join(map(chr, row)) + end for row in rows for end in ".?!"]
         assert kt.Tokenizer.train(texts, None).vocab_size == size
 
 

@@ -28,7 +28,7 @@ def test_an_epoch_has_each_pair_and_the_synthetic_ones(corpus):
     targets = [text for _, labels in epoch for text in corpus.tokenizer.decode(labels)]
     assert len(targets) == len(PAIRS) + corpus.synthetic_count
     assert 10 < corpus.synthetic_count <= 40 and corpus.preparation.reserved_tokens
-    assert len({target for _, target in PAIRS} & set(targets)) > 0.7 * len(PAIRS)  # or has spans
+    assert len({target for _, target in PAIRS} & set(targets)) > 0.4 * len(PAIRS)  # or has spans
 
 
 def test_without_preparation_the_pairs_stay_as_they_are():

@@ -38,7 +38,7 @@ def same(text):
 
 def accent(text):
     """Change every `o` that the real preparation of text lets a model see."""
-    parts = PYTHON.split(text, kt.Preparation().span_pattern)
+    parts = PYTHON.split(text, kt.Preparation().markup)
     return "".join(part if i % 2 else part.replace("o", "ö") for i, part in enumerate(parts))
 
 

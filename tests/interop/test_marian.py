@@ -4,6 +4,7 @@ MARIAN_FULL_SIZE=SOURCE_FILE,TARGET_FILE runs the comparison at OPUS-MT's size o
 MARIAN_REAL_MODEL=FOLDER adds a test of real English-German weights.
 """
 
+import dataclasses
 import json
 import os
 import pickle
@@ -94,7 +95,10 @@ def test_the_same_logits_and_greedy_output(original, pairs, weights, cli, tmp_pa
         **batch, num_beams=1, max_new_tokens=12, min_new_tokens=1, suppress_tokens=never
     )
     expected = tokenizer.batch_decode(ids, skip_special_tokens=True)
-    assert ours.translate(sources, 1, max_length=12) == expected and len(set(expected)) > 1
+    assert (
+        ours.translate(sources, 1, max_length=12, prepare=False) == expected
+        and len(set(expected)) > 1
+    )
 
 
 @pytest.mark.skipif(bool(FULL_SIZE), reason="the small model shows this")
@@ -114,6 +118,9 @@ def test_an_imported_model_is_like_any_other(imported, pairs, tmp_path):
     assert tuned.metadata["license"] == "cc-by-4.0"
     assert tuned.attention(sources[0]).cross.shape[:2] == (1, 4)
 
+    # A random model fails the check, and each runtime would retry with other limits.
+    rules = dataclasses.replace(imported.preparation, check=False)
+    imported = kt.Translator(imported.model, imported.tokenizer, imported.metadata, rules)
     expected = imported.translate(sources, 1, max_length=10)
     imported.export(tmp_path / "served", beam_size=1, max_length=10)
     assert "cc-by-4.0" in (tmp_path / "served" / "export.json").read_text()

@@ -69,7 +69,7 @@ def test_ids_only_needs_no_text_operators(translator, tmp_path):
     source = keras.utils.pad_sequences(translator.tokenizer.encode(PHRASES), padding="post")
     ids = tf.saved_model.load(str(tmp_path))(source)["ids"].numpy()
     decoded = [clean(text) for text in translator.tokenizer.decode(ids)]
-    assert decoded == translator.translate(PHRASES, **options)
+    assert decoded == translator.translate(PHRASES, prepare=False, **options)
     tokens = json.loads((tmp_path / "assets.extra" / "tokens.json").read_text())
     assert tokens["pieces"] == translator.tokenizer.vocabulary
 

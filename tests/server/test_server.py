@@ -6,6 +6,7 @@ import contextlib
 import html
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -86,8 +87,8 @@ def no_proxy(monkeypatch):
 def url(translator):
     """English to Chinese by a real model, and to "German" by one that changes nothing."""
     services = {
-        ("en", "zh"): Service(translator, "en"),
-        ("en", "de"): Service(echo(), "en", glossary={"cat": "Katze & <Co>"}),
+        ("en", "zh"): Service(translator),
+        ("en", "de"): Service(echo(), glossary={"cat": "Katze & <Co>"}),
     }
     with serving(services) as address:
         yield address
@@ -136,6 +137,7 @@ def test_lists_paragraphs_and_alternatives(url, translator):
 
     [found] = translator.translate_n_best(sentences[:1], 4)
     best, *others = dict.fromkeys(text for text, _ in found)
+    others = [text for text in others if not re.search(r"\d", text)]  # as the best has no number
     expected = {"translatedText": best, "alternatives": others[:2]}
     assert post(url, sentences[0], "zh", alternatives=2).json() == expected
     answer = post(url, ["xxxx", "7"], source="auto", alternatives=1).json()
@@ -228,7 +230,7 @@ def test_overload_is_answered_while_the_model_is_busy():
     translator = echo()
     translator.engine.gate.clear()
     with (
-        serving({("en", "de"): Service(translator, "en")}, requests=1) as url,
+        serving({("en", "de"): Service(translator)}, requests=1) as url,
         concurrent.futures.ThreadPoolExecutor() as pool,
     ):
         try:
@@ -295,7 +297,7 @@ Fish &amp; chips<br/>&lt;b&gt; &lt;1&gt; {2} <!-- cat --></p>
 def test_html_keeps_its_markup_and_escapes_its_text(url):
     texts = [part.text for part in paragraphs(PAGE) if not isinstance(part, str)]
     assert texts == ["A cat", "The <1>cat</2> runs {3}.\nFish & chips", "<b> <1> {2} <3/>"]
-    expected = PAGE.replace(".\nFish", ". Fish")
+    expected = PAGE
     for place in ("A cat<", ">cat</a"):
         expected = expected.replace(place, place.replace("cat", "Katze &amp; &lt;Co&gt;"))
     assert post(url, PAGE, format="html").json() == {"translatedText": expected}

@@ -1,8 +1,10 @@
 """The rules for text, around a stand-in for the model. A graph must give what Python does."""
 
 import dataclasses
+import functools
 import re
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import python
@@ -11,27 +13,78 @@ from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.corpora.glossary import read_glossary
+from keras_transformer.text.graph_strings import GraphStrings
+from keras_transformer.text.preparation import pipeline, sentences, steps
 from keras_transformer.text.preparation.from_corpus import as_seen, preparation_for, with_words_of
-from keras_transformer.text.preparation.graph import GraphPreparation
 from keras_transformer.text.reserved import TOKENS
-from keras_transformer.text.strings import PYTHON
+from keras_transformer.text.strings import PYTHON, compiled
 
-CORPUS = [("A dog and Tom saw the small dog on a beach in the Café.", "x")] * 3
-RULES = preparation_for(CORPUS, reserved_tokens=True)
+pytestmark = pytest.mark.filterwarnings("ignore::keras_transformer.FailedCheckWarning")
+
+SENTENCE = "A dog and Tom saw the small dog on a beach in the Café"
+ENDS = [".", ', "the quick fox" (a jumpy vizor-wig); yes: no/no?', "'s 0123456789!"]
+RULES = preparation_for([(SENTENCE + end, SENTENCE + end) for end in ENDS], reserved_tokens=True)
 NAMES = dataclasses.replace(RULES, names=True)
 NO_TOKENS = kt.Preparation()
 SPANS = [
     *("https://example.org/a_(b)?c=1&d=%20#e", "www.example.com/Café", "example.co.za/x"),
     *("o'neil+x@mail.example.org", "%d", "%1$s", "%(count)03d", "%.2f", "{name}", "{0:>4}"),
     *("{{ name }}", "${HOME}", "`a  b`", "<code>x <= 1</code>", "<br/>", '<a href="x>y">'),
-    *("👍", "👩🏽‍🚀", "🇩🇪", "1️⃣", "❤️", "4,300,117", "12\u202f500", "90210345", "\ufdd3"),
-    *("mu\u0308ller@example.org", "münchen.com", "१२३४५६", "&amp;", "%USERNAME%", "`a\nb`"),
+    *("👍", "👩🏽‍🚀", "🇩🇪", "1️⃣", "❤️", "12\u202f500", "\ufdd3"),
+    *("mu\u0308ller@example.org", "münchen.com", "&amp;", "%USERNAME%", "`a\nb`"),
+]
+# What no list of patterns names. It is a span because it is no ordinary word.
+ODD = [
+    *("29", "8.4", "$500", "€250", "-20", "10%", "10:30", "2026-02-28", "10 000", "½", "x86-64"),
+    *(
+        "4,300,117",
+        "90210345",
+        "१२३४५६",
+        "config.yaml",
+        "max_seq_len",
+        "@anna_k",
+        "#summerfun",
+        "C:\\scans\\001.png",
+        "getValue()",
+    ),
+    *(
+        "~/docs/a-b",
+        "./run",
+        "--dry-run",
+        "a[0]",
+        "______",
+        "=>",
+        "北京",
+        "Нижний Новгород",
+        "e.g.",
+    ),
+    *("[X0X]", "%#@days@", "$(PRODUCT_NAME)", "{amount, number, currency}", ":count", "%1%"),
+    *("%<count>d", "{0:dd MMM yyyy}", "%10", "{n, plural, one {# dog} other {# dogs}}", "5%ige"),
 ]
 WORDS = ["dog", "Tom", "THE", "Small", "Straße", "e\u0301", "so\xadft", "狗", "smlal", "7", "ΟΔΟΣ"]
 WORDS += ["Mbeki", "İzmir", "iPhone"]
-GAPS = [" ", " ", " ", "", ", ", ". ", "  ", "\xa0", "\n", "\t", " (", ") ", "。", "-"]
+GAPS = [
+    " ",
+    " ",
+    " ",
+    "",
+    ", ",
+    ". ",
+    "  ",
+    "\xa0",
+    "\n",
+    "\t",
+    " (",
+    ") ",
+    "。",
+    "-",
+    "… ",
+    '." ',
+    "’",
+    "*",
+]
 TEXTS = st.lists(
-    st.tuples(st.sampled_from([*WORDS * 3, *SPANS, "<b>", "</b>"]), st.sampled_from(GAPS)),
+    st.tuples(st.sampled_from([*WORDS * 3, *SPANS, *ODD, "<b>", "</b>"]), st.sampled_from(GAPS)),
     max_size=8,
 ).map(lambda parts: "".join(word + gap for word, gap in parts))
 OUTPUTS = st.lists(st.sampled_from([*TOKENS[:3], *TOKENS[12:14], *TOKENS[18:22], *"a b. 犬"])).map(
@@ -40,7 +93,7 @@ OUTPUTS = st.lists(st.sampled_from([*TOKENS[:3], *TOKENS[12:14], *TOKENS[18:22],
 
 
 def source(text, rules=RULES):
-    return rules.prepare_all([text])[0][0]
+    return rules.source_of(text)
 
 
 def echo(text, rules=RULES):
@@ -56,7 +109,6 @@ def echo(text, rules=RULES):
         "TOM SAW THE SMALL DOG IN THE CAFÉ.",
         "Tom Saw The Small Dog In The Café.",
         "Tom Saw the Small Dog in the Café.",
-        "Tom saw the smlal dog in the Café.",
     ],
 )
 def test_the_model_reads_the_plain_sentence(text):
@@ -69,15 +121,59 @@ def test_the_model_reads_the_plain_sentence(text):
         "می\u200cخواهم क्\u200dष",
         "Tom met Kowalski",
         "Tom Kowalski",
+        "Tom saw the smlal dog on trial",
         "DNA 检测",
         "50% off, a < b > c",
-        "eine 5%ige Lösung",
         "kids <5 years and adults >65 years",
         "I",
     ],
 )
 def test_what_is_right_stays(text):
-    assert source(text) == text
+    assert source(text, NO_TOKENS) == text == echo(text)
+
+
+@pytest.mark.parametrize("token", ODD)
+def test_what_the_corpus_did_not_teach_is_one_span(token):
+    text = f"Tom saw {token} today, and {token}, too"
+    assert re.sub(f"[{TOKENS}]", "_", source(text)) == "Tom saw _ today, and _, too"
+    assert echo(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "output", "expected"),
+    [
+        ("Please wait…", "Bitte warten.", "Bitte warten…"),
+        ("Loading...", "Laden", "Laden..."),
+        ("• A dog", "Ein Hund", "• Ein Hund"),
+        ("a 10-year-old dog", "ein ①-jähriger Hund", "ein 10-jähriger Hund"),
+        ("a **small** dog", "ein❶ kleiner❷ Hund", "ein **kleiner** Hund"),
+        ("a dog—a fox", "ein Hund❶ ein Fuchs", "ein Hund—ein Fuchs"),
+        ("a dog in the U.S.", "ein Hund in den ①.", "ein Hund in den U.S."),
+        ("on May 5", "5月①日", "5月5日"),
+    ],
+)
+def test_symbols_stand_beside_words_that_are_translated(text, output, expected):
+    output = output.replace("①", TOKENS[0]).replace("❶", TOKENS[18]).replace("❷", TOKENS[19])
+    assert RULES.translate([text], lambda texts: [output] * len(texts)) == [expected]
+
+
+def test_apostrophes_and_quotation_marks_are_read_as_the_corpus_writes_them():
+    assert source("Tom’s “small” «dog»") == 'Tom\'s "small" "dog"'
+    curly = preparation_for([("Tom’s “small” dog", "x")], True)
+    assert source('Tom\'s "small" dog', curly) == "Tom’s “small” dog"
+    for term, text in [("Tom's dog", "see Tom’s dog"), ("Tom’s dog", "see Tom's dog")]:
+        assert echo(text, RULES.with_options({term: "X"})) == "see X"
+
+
+def test_turkish_capitals():
+    turkish, english = "Işıklı bir şehir ve ılık bir gün, değil mi?", "A city with lights is fine"
+    reads = preparation_for([(turkish, english)], True)
+    writes = preparation_for([(english, turkish)], True)
+    for rules in (reads, NO_TOKENS):
+        assert source("IŞIKLI BİR ŞEHİR", rules) == "Işıklı bir şehir"
+        assert rules.translate(["BİR ŞEHİR"], lambda _: ["Nice city"]) == ["NICE CITY"]
+    assert source("IT IS FINE", writes) == "It is fine"
+    assert writes.translate(["FINE CITY"], lambda _: ["Şehir iyi"]) == ["ŞEHİR İYİ"]
 
 
 def test_capitals_and_the_outer_space_come_back():
@@ -139,10 +235,11 @@ def test_a_templates_blocks_keep_their_order():
     assert found == "{% if n %}Neue Post{% endif %}"
 
 
-def test_a_word_that_fine_tuning_teaches_is_no_typo():
-    rules = preparation_for([("a long trail", "x")], True)
-    assert source("a free trial", rules) == "a free trail"
-    assert source("a free trial", with_words_of([("my trial", "x")], rules)) == "a free trial"
+def test_fine_tuning_adds_what_its_corpus_teaches():
+    more = [(f"a naïve Mbeki on {day}.02.2026", f"2026-02-{day}") for day in range(10, 29)]
+    text = "a naïve dog saw Mbeki on 03.04.2027"
+    assert re.sub(f"[{TOKENS}]", "_", source(text, NAMES)) == "a _ dog saw _ on _"
+    assert source(text, with_words_of(more, NAMES)) == text
 
 
 def test_a_glossary_takes_whole_words_and_the_longest_first():
@@ -157,7 +254,7 @@ def test_a_glossary_takes_whole_words_and_the_longest_first():
         "straße": "S",
         "कम": "0",
     }
-    rules = RULES.with_options(terms)
+    rules = dataclasses.replace(RULES, alphabet="").with_options(terms)
     for text, expected in {
         "the dog, dogs, hotdog and dog_house": "the 1, dogs, hotdog and dog_house",
         "see a hot dog stand": "see a 4",
@@ -169,7 +266,7 @@ def test_a_glossary_takes_whole_words_and_the_longest_first():
         "the cafe\u0301 at www.dog.com": "the <x> at www.dog.com",
         "कम कमी": "0 कमी",
         "dog": "1",
-        "a _dog_ in the STRASSE has ISO 27001": "a _1_ in the S has I",
+        "a *dog* in the STRASSE has ISO 27001": "a *1* in the S has I",
     }.items():
         assert echo(text, rules) == expected
 
@@ -192,6 +289,8 @@ def test_the_users_own_patterns():
         ("Poodles saw the small dog", None),  # a first word has a capital anyway
         ('"Poodles saw the small dog"', None),
         ("Tom saw a poodle on a beach", None),
+        ("Privacy Policy", None),  # a label
+        ("Tom saw 5 ml", "Tom saw ① ②"),
         ("Tom saw the SMALL Dog on a beach", None),
     ],
 )
@@ -207,10 +306,12 @@ def test_names_give_way_to_terms_and_spans():
     assert source(crowded, NAMES) == "the small Mbeki " + " ".join(TOKENS[:12])
 
 
+@settings(max_examples=300)
 @given(TEXTS)
-def test_no_name_hides_in_a_text_that_passes_for_plain(text):
-    if NAMES.is_plain(PYTHON, PYTHON.array([text]))[0]:
-        assert NAMES.prepare(PYTHON, text).text == text
+def test_no_span_or_name_hides_in_a_text_that_passes_for_plain(text):
+    for rules in (NAMES, NO_TOKENS):
+        if steps.is_plain(PYTHON, rules, PYTHON.array([text]))[0]:
+            assert source(text, rules) == text
 
 
 def test_names_are_protected_only_if_the_corpus_copies_them():
@@ -245,32 +346,46 @@ def in_graph(request):
         "no tokens": kt.Preparation(language_tokens=True),
         "glossary": RULES.with_options({"dog": "Köter", "small dog": "X", "狗": "y"}, [r"T\w+"]),
     }[request.param]
-    module, strings = GraphPreparation(rules), tf.TensorSpec([None], tf.string)
+    ops = GraphStrings(rules.tables)
+    signature = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.string)]
+    return rules, tf.function(functools.partial(whole_way, ops, rules), signature, autograph=False)
 
-    @tf.function(input_signature=[strings, strings], autograph=False)
-    def both(texts, outputs):
-        sources, plain = module.prepare(texts)
-        return sources, module.restore(outputs, texts, plain)
 
-    return rules, both
+def whole_way(ops, rules, texts, noise):
+    """With a model that repeats its source, but changes a number, and adds `noise`."""
+
+    def search(sources, *_):
+        outputs = ops.where(sources == "", "", ops.sub(sources, "9", "") + noise)[:, None]
+        return outputs, ops.length(sources)[:, None], ops.full([ops.size(sources), 1], 1.0)
+
+    parts, rows = sentences.split(ops, rules, texts)
+    return pipeline.joined(
+        ops, pipeline.translate(ops, rules, parts, search), rows, ops.size(texts)
+    )
 
 
 @settings(max_examples=60)
-@given(st.lists(st.tuples(TEXTS | TEXTS.map(">>deu<< ".__add__), OUTPUTS), min_size=1, max_size=6))
-def test_the_graph_gives_the_same_text(in_graph, cases):
-    rules, both = in_graph
-    sources, records = rules.prepare_all([text for text, _ in cases])
-    # A search writes no token for a plain text.
-    outputs = [y if r else "ok" for (_, y), r in zip(cases, records, strict=True)]
-    found = [[x.decode() for x in part.numpy()] for part in both([x for x, _ in cases], outputs)]
-    assert found == [sources, list(map(rules.finish, outputs, records))]
+@given(st.lists(TEXTS | TEXTS.map(">>deu<< ".__add__), min_size=1, max_size=6), OUTPUTS)
+def test_the_graph_gives_the_same_text(in_graph, texts, noise):
+    rules, graph = in_graph
+    found, expected = graph(texts, noise), whole_way(PYTHON, rules, PYTHON.array(texts), noise)
+    assert [x.decode() for x in found.texts.numpy()[:, 0]] == expected.texts[:, 0].tolist()
+    for ours, theirs in zip(found[1:], expected[1:], strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5)
+
+
+def test_the_patterns_fit_the_memory_that_tensorflow_gives_them(in_graph, capfd):
+    """Past that, each use is slow and logs an error."""
+    rules, graph = in_graph
+    graph([" ".join(SPANS + ODD) + ". A dog, a cat."], "")
+    assert "out of memory" not in capfd.readouterr().err
+    chinese = preparation_for([("".join(map(chr, range(0x4E00, 0x9000, 3))), "x")], True)
+    assert compiled(chinese.tokens.pattern).programsize < 16_000
 
 
 def test_the_rules_follow_the_corpus_or_the_vocabulary():
     assert not preparation_for([("A DOG", "x")], True).case
-    spelled = preparation_for([("12345", "twelve thousand")], True)
-    assert source("54321", spelled) == "54321"
-    assert source("A DOG RUNS", preparation_for([("a dog", "x")], True)) == "a dog runs"
+    assert source("A DOG RUNS", preparation_for([("a dog runs", "x")], True)) == "a dog runs"
     known = kt.Preparation.for_vocabulary(["▁dog", "▁Dog", "▁Paris"])
     assert source("The Dog Visits Paris", known) == "The dog visits Paris"
     assert not kt.Preparation.for_vocabulary(["e\u0301", "a\u0301", "▁e\u0301t"]).nfc

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 import keras_transformer as kt
 from keras_transformer.corpora.lines import read_lines
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
-from keras_transformer.text.preparation.sentences import join_sentences, split_sentences
 
 PAIRS = [
     ("A dog runs.", "Ein Hund läuft."),
@@ -180,10 +179,3 @@ def test_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(kt.InputError, match="is a pipe"):
         kt.read_pairs(tmp_path / "pipe")
-
-
-def test_sentences():
-    sentences = ["A dog runs.", "Two girls sing.", "Dr. Lee waves."]
-    assert split_sentences(" ".join(sentences)) == sentences
-    assert join_sentences(sentences) == " ".join(sentences)
-    assert join_sentences(["你好。", "好吗？"]) == "你好。好吗？"

@@ -1,6 +1,7 @@
 """Finding a glossary's terms in a sentence: whole words, the longest match first."""
 
 import functools
+import re
 
 from keras_transformer.errors import InputError
 from keras_transformer.text import patterns
@@ -9,6 +10,7 @@ from keras_transformer.text.reserved import HOLE
 from keras_transformer.text.strings import PYTHON, Array, Strings
 
 MAX_TERM_UNITS = 64
+StringPairs = tuple[tuple[str, str], ...]
 
 
 def units_of(ops: Strings, text: Array) -> Array:
@@ -21,15 +23,23 @@ class Glossary:
     """Terms and their translations. A term in lower case matches in any case.
 
     One with a capital matches as it is written, and all in capitals.
+
+    Args:
+        entries: Each term and its translation.
+        markup: The pattern of what is a span in any sentence.
+        tokens: That of what may be one.
+        replacements: Those that `normalize` makes in a sentence.
     """
 
-    def __init__(self, entries: tuple[tuple[str, str], ...], span_pattern: str) -> None:
+    def __init__(
+        self, entries: StringPairs, markup: str, tokens: str, replacements: StringPairs
+    ) -> None:
         self.table: dict[str, str] = {}
         lengths: set[int] = set()
         for source, target in entries:
             if not (isinstance(source, str) and isinstance(target, str)):
                 raise InputError(f"A glossary holds text, not {source!r}: {target!r}.")
-            term = normalize(PYTHON, source).strip()
+            term = normalize(PYTHON, source, replacements=replacements).strip()
             if not (term and target.strip()):
                 raise InputError(f"A glossary entry has a blank side: {source!r}, {target!r}.")
             if self.table.setdefault(term, target) != target:
@@ -37,8 +47,11 @@ class Glossary:
                     f"The glossary gives {term!r} as {self.table[term]!r} and as {target!r}. "
                     "Keep one."
                 )
-            forms = term, PYTHON.sub(term, span_pattern, HOLE)  # in a sentence, a span is one unit
-            lengths.update(len(units_of(PYTHON, form)) for form in forms)
+            # In a sentence, a span is one unit, and so are several that touch.
+            shortest = PYTHON.sub(term, f"{markup}|{tokens}", HOLE)
+            shortest = re.sub(f"{HOLE}(?: ?{HOLE})+", HOLE, shortest)
+            least, most = (len(units_of(PYTHON, form)) for form in (shortest, term))
+            lengths.update(range(least, most + 1))
             if max(lengths) > MAX_TERM_UNITS:
                 raise InputError(
                     f"The glossary's term {term[:40]!r}… is over the limit of {MAX_TERM_UNITS} "

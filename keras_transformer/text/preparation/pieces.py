@@ -1,16 +1,15 @@
-"""Cutting a text into pieces that a model can translate, but never inside a span or a term."""
+"""Cutting texts where only Python can: by a language's rules, and to a model's length."""
 
+import itertools
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from keras_transformer.text import patterns
 from keras_transformer.text.cleaning import LANGUAGE_TOKEN
 from keras_transformer.text.preparation.glossary import units_of
-from keras_transformer.text.preparation.rules import Preparation
-from keras_transformer.text.preparation.sentences import join_sentences, split_sentences
+from keras_transformer.text.preparation.profile import Profile
 from keras_transformer.text.strings import PYTHON, compiled
 
 # The places to cut a sentence at, the best first.
@@ -18,59 +17,64 @@ _CUTS = (r"[,;:)–—] +|[，；：、]", f"{patterns.SPACE}+", r"[^\pL\pM]", r
 _CLOSING_TAGS = re.compile(r"(?:</\w[\w:-]*>)+")  # they belong to the sentence that they end
 
 
-class Pieces(NamedTuple):
-    """The pieces of a text, and the white space around it."""
+def by_language(text: str, profile: Profile, language: str) -> list[str]:
+    """The sentences that sentencex finds with the abbreviations of `language`."""
+    import sentencex
 
-    start: str
-    texts: list[str]
-    end: str
+    def cuts(body: str, inside: np.ndarray, _: str) -> list[int]:
+        found, place, flat = [0], 0, re.sub(r"\s", " ", body)  # a line break ends no sentence
+        sentences = [part.strip() for part in sentencex.segment(language, flat) if part.strip()]
+        for sentence in sentences[:-1]:
+            place = max(flat.find(sentence, place), place) + len(sentence)
+            end = closing.end() if (closing := _CLOSING_TAGS.match(body, place)) else place
+            if found[-1] < end < len(body) and not inside[end]:
+                found.append(end)
+        return found[1:]
 
-    def join(self, translations: list[str]) -> str:
-        """The translation of the whole."""
-        return self.start + join_sentences(translations) + self.end
+    return _cut(text, profile, cuts)
 
 
-def cut(
-    text: str, preparation: Preparation, language: str, fits: Callable[[str], bool] | None = None
-) -> Pieces:
-    """Cut `text` into sentences and, with `fits`, halve those until each piece does."""
+def halved(text: str, profile: Profile, fits: Callable[[str], bool]) -> list[str]:
+    """`text`, halved at commas or else at spaces until each piece `fits`."""
+
+    def cuts(body: str, inside: np.ndarray, token: str) -> list[int]:
+        def within(first: int, last: int) -> list[int]:
+            if fits(token + body[first:last].strip()):
+                return []
+            middle = _middle(body, first, last, inside)
+            return [*within(first, middle), middle, *within(middle, last)] if middle else []
+
+        return within(0, len(body))
+
+    return [text] if fits(text) else _cut(text, profile, cuts)
+
+
+def _cut(
+    text: str, profile: Profile, find_cuts: Callable[[str, np.ndarray, str], list[int]]
+) -> list[str]:
+    """The pieces between the cuts. The first and the last keep the white space around `text`."""
     body, token = text.removeprefix("\ufeff").strip(), ""
-    keeps_ends = body and preparation.enabled
+    if not body:
+        return [text]
     start, end = text[: -len(text.lstrip())], text[len(text.rstrip()) :]
-    if preparation.language_tokens and (found := compiled(LANGUAGE_TOKEN).match(body)):
+    if profile.language_tokens and (found := compiled(LANGUAGE_TOKEN).match(body)):
         token, body = f"{found.group()} ", body[found.end() :].lstrip()  # each piece needs it
-    inside = _inside_spans(body, preparation)
-
-    def halves(first: int, last: int) -> list[str]:
-        piece = body[first:last].strip()
-        if (
-            fits is None
-            or fits(token + piece)
-            or not (middle := _middle(body, first, last, inside))
-        ):
-            return [token + piece]
-        return halves(first, middle) + halves(middle, last)
-
-    cuts, place, flat = [0], 0, re.sub(r"\s", " ", body)  # a line break ends no sentence
-    for sentence in split_sentences(flat, language)[:-1]:
-        place = max(flat.find(sentence, place), place) + len(sentence)
-        end_of_tags = closing.end() if (closing := _CLOSING_TAGS.match(body, place)) else place
-        if cuts[-1] < end_of_tags < len(body) and not inside[end_of_tags]:
-            cuts.append(end_of_tags)
-    ranges = zip(cuts, [*cuts[1:], len(body)], strict=True)
-    texts = [piece for first, last in ranges for piece in halves(first, last)]
-    return Pieces(start, texts, end) if keeps_ends else Pieces("", texts, "")
+    cuts = [0, *find_cuts(body, _inside_spans(body, profile), token), len(body)]
+    pieces = [token + body[first:last].strip() for first, last in itertools.pairwise(cuts)]
+    pieces[0] = start + pieces[0]
+    pieces[-1] += end
+    return pieces
 
 
-def _inside_spans(text: str, preparation: Preparation) -> np.ndarray:
+def _inside_spans(text: str, profile: Profile) -> np.ndarray:
     """For each place before, between and after the characters, whether a cut would break a span."""
     inside = np.zeros(len(text) + 1, bool)
-    if preparation.enabled:
-        for match in compiled(preparation.span_pattern).finditer(text):
+    if profile.enabled:
+        for match in compiled(f"{profile.markup}|{profile.tokens.pattern}").finditer(text):
             inside[match.start() + 1 : match.end()] = True
-    if preparation.glossary:
+    if profile.glossary:
         units = units_of(PYTHON, text)
-        targets, covered = preparation.terms.find(PYTHON, units)
+        targets, covered = profile.terms.find(PYTHON, units)
         lengths = [len(unit) for unit in units]
         within = np.repeat(covered, lengths)
         within[(np.cumsum(lengths, dtype=int) - lengths)[targets != ""]] = False

@@ -1,21 +1,95 @@
-"""Cutting a paragraph into sentences, and joining their translations."""
+"""Cutting texts into sentences, and joining their translations."""
 
-import unicodedata
-from collections.abc import Sequence
+import re2
 
-import sentencex
+from keras_transformer.text import patterns
+from keras_transformer.text.cleaning import LANGUAGE_TOKEN
+from keras_transformer.text.preparation.profile import Profile
+from keras_transformer.text.strings import PYTHON, Array, Strings
+
+_CLOSERS = r"""(?:["'’”“»«)\]）」』*_]|</\w[\w:-]*>| »)*"""  # they belong to what they end
+_WIDE_STOPS, _WIDE_COMMAS = "。！？｡", "，；：、"
+_END = rf"[{_WIDE_STOPS}]+(?:[’”)）」』]|</\w[\w:-]*>)*{patterns.SPACE}*"
+_END += rf"|[{patterns.STOPS}]+{_CLOSERS}{patterns.SPACE}+"
+_PAUSE = rf"[,;:–—]{patterns.SPACE}+|[{_WIDE_COMMAS}]"
+_WORD = r"[\pL\pM\pN]+(?:\.[\pL\pM\pN]+)*"
+# Short forms that a corpus may lack: an initial, "e.g", a title without a vowel, and a few more.
+_SHORT_FORM = (
+    r"^(?:[^\P{Lu}I]|\pL{1,2}(?:\.\pL{1,2})+|[B-DF-HJ-NP-TV-Z][b-df-hj-np-tv-xz]{1,3}"
+    r"|MRS?|DR|Prof|Rev|Gen|Col|Capt|Hon|Mme|Mlle|Sra|vs|cf|ca|approx|incl|bzw)$"
+)
+_BEFORE_A_NUMBER = (
+    r"^[a-z]$|(?i)^(?:nos?|nr|pp|art|ch|eq|fig|sec|tel|vol|jan|feb|mar|apr|aug|sept?|oct|nov|dec)$"
+)
 
 
-def split_sentences(text: str, language: str = "en") -> list[str]:
-    """The sentences of `text`. `language` selects the abbreviations that do not end one."""
-    return [part.strip() for part in sentencex.segment(language, text) if part.strip()]
+def split(
+    ops: Strings, profile: Profile, texts: Array, clauses: Array | None = None
+) -> tuple[Array, Array]:
+    """The sentences of `texts`, and their rows. No span and no term of the glossary is cut.
+
+    With `clauses`, the texts for which that is true are cut at each stop and each comma instead.
+    """
+    cuts = _END if clauses is None else f"{_END}|{_PAUSE}"
+    some = ops.has(texts, rf"(?:{cuts})\S") if clauses is None else clauses
+
+    def cut() -> tuple[Array, Array]:
+        terms = [re2.escape(term) for term, _ in profile.glossary if PYTHON.has(term, cuts)]
+        pattern = "|".join([*(f"(?i:{term})" for term in terms), profile.markup, cuts])
+        # The other texts pass as one part each, which is quicker.
+        parts, rows, is_match = ops.split_each(ops.where(some, texts, ""), pattern)
+        parts = ops.where(ops.take(some, rows), parts, ops.take(texts, rows))
+        is_first = rows != ops.before(rows, -1)
+        before, after = ops.before(parts, ""), ops.after(parts, "")
+
+        def ends(places: Array) -> Array:
+            mark, next_part = ops.take(parts, places), ops.take(after, places)
+            found = ops.has(mark, f"^(?:{cuts})$")
+            if clauses is None:
+                found = found & _ends_a_sentence(
+                    ops, profile, ops.take(before, places), mark, next_part
+                )
+            is_last = ops.take(ops.after(ops.after(is_first, True), True), places)
+            return found & ~(is_last & (next_part == ""))
+
+        is_end = ops.among(is_match, ends)
+        # The space after a sentence is left to `join`, unless it is a new line.
+        trimmed = ops.sub(ops.select(parts, is_end), r"(?s)(\n.*)|[\pZ\t]+$", r"\1")
+        parts = ops.put(parts, ops.find(is_end), trimmed)
+        starts = is_first | ops.before(is_end, False)
+        sentences = ops.join_by(parts, ops.running_count(starts) - 1, ops.count(starts))
+        owners = ops.select(rows, starts)
+        if profile.language_tokens:  # each sentence needs it
+            tokens = ops.sub(texts, rf"(?s)^\s*(?:({LANGUAGE_TOKEN[1:]})\s*)?.*", r"\1")
+            tokens = ops.where(ops.select(is_first, starts), "", ops.take(tokens, owners))
+            sentences = ops.where(tokens == "", sentences, tokens + " " + sentences)
+        return sentences, owners
+
+    return ops.when(ops.count(some) > 0, cut, (texts, ops.places(texts)))
 
 
-def join_sentences(sentences: Sequence[str]) -> str:
-    """Join with spaces, but with none after the full-width marks of Chinese and Japanese."""
-    parts = []
-    for sentence in filter(None, sentences):
-        last = sentence[-1]
-        wide = unicodedata.east_asian_width(last) in "WF" and unicodedata.category(last)[0] == "P"
-        parts.append(sentence if wide else sentence + " ")
-    return "".join(parts).removesuffix(" ")
+def _ends_a_sentence(
+    ops: Strings, profile: Profile, before: Array, marks: Array, after: Array
+) -> Array:
+    word = ops.sub(before, rf"(?s)^.*?({_WORD})? ?$", r"\1")
+    key = ops.sub(ops.lower(word), r"^\d\d?$", "#")
+    is_short = ops.has(word, _SHORT_FORM) | (ops.look_up(key, profile.abbreviated) != "")
+    is_short = is_short | (ops.has(word, _BEFORE_A_NUMBER) & ops.has(after, r"^\d"))
+    is_full_stop = ops.has(marks, rf"^\.{patterns.SPACE}")
+    goes_on = ops.has(after, r"^\p{Ll}+(?:$|[^\p{Lu}\p{Ll}])") & profile.initial_capital
+    # Not everyone types capitals, but `"Stop!" he said` is one sentence.
+    is_word = (ops.look_up(" " + key, profile.spelling.forms) != "") | ops.has(word, r"\pL{5}")
+    is_plain_end = ops.where(is_full_stop, is_word, ops.has(marks, rf"^[!?]+{patterns.SPACE}"))
+    return ~(is_full_stop & is_short) & (~goes_on | is_plain_end)
+
+
+def join(ops: Strings, translations: Array, rows: Array, count: Array) -> Array:
+    """The `translations` [sentences, results] of each row, with spaces between them.
+
+    The full-width marks of Chinese and Japanese get none.
+    """
+    flat = ops.reshape(translations, [-1])
+    closed = ops.has(flat, rf"(?:^|\s|[{_WIDE_STOPS}{_WIDE_COMMAS}）」』][”’\"]?)$")
+    closed = ops.reshape(closed, [ops.size(rows), -1])
+    is_last = rows != ops.after(rows, -1)
+    return ops.join_by(translations + ops.where(closed | is_last[:, None], "", " "), rows, count)

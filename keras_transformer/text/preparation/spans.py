@@ -7,6 +7,8 @@ from keras_transformer.text.reserved import FAMILIES, HOLE, MARKS, SLOTS, TOKENS
 from keras_transformer.text.strings import Array, Strings
 
 _OPENS = "\ufdd0"  # goes before the token of an opening tag, while the spaces are put right
+# Punctuation stands beside words, but these signs stand for one.
+_PUNCTUATION = r"[^\PP&%‰#@§_\\]+"
 _WORD, _SLOT, _MARK = (FAMILIES.index(family) for family in (WORDS, SLOTS, MARKS))
 
 
@@ -16,6 +18,7 @@ class Spans(NamedTuple):
     texts: Array  # what the translation must hold
     families: Array  # places in FAMILIES
     tokens: Array  # HOLE for a span that does not pass through the model
+    opens: Array  # whether it belongs to the word after it, as <b> does
     before: Array  # the character before it in the source, or ""
     after: Array
     words_before: Array
@@ -34,15 +37,22 @@ def take_out(
         terms: For each unit, whether that is a glossary's term.
         with_tokens: Whether the model has reserved tokens.
     """
-    is_span = units == HOLE
+    is_span, places = units == HOLE, ops.places(units)
+    before, after = ops.before(units, ""), ops.after(units, "")
     families = ops.where(terms, _WORD, families_of(ops, texts))
+    is_punctuation = (families == _MARK) & ops.has(texts, f"^{_PUNCTUATION}$")
+    opens = is_punctuation & ((before == " ") | (before == "")) & (after != " ") & (after != "")
+    opens = opens | ops.has(texts, patterns.OPENING_TAG)
+    # Punctuation at either end has a certain place, so the model need not see it.
+    passes = is_span & ~(is_punctuation & ((places == 0) | (places == ops.size(units) - 1)))
     for number, family in enumerate(FAMILIES if with_tokens else ()):
-        members = is_span & (families == number)
+        members = passes & (families == number)
         members = members & (ops.count(members) <= len(family.tokens))  # all of them, or none
-        places = ops.where(members, ops.running_count(members) - 1, 0)
-        units = ops.where(members, ops.take(ops.array(list(family.tokens)), places), units)
-    is_word, (before, after) = ops.has(units, r"^[\pL\pN]"), _neighbours(ops, units)
-    columns = texts, families, units, before, after, ops.running_count(is_word)
+        numbers = ops.where(members, ops.running_count(members) - 1, 0)
+        units = ops.where(members, ops.take(ops.array(list(family.tokens)), numbers), units)
+    is_word = ops.has(units, r"^[\pL\pN]")
+    before, after = ops.before(units, ""), ops.after(units, "")
+    columns = texts, families, units, opens, before, after, ops.running_count(is_word)
     spans = Spans._make([*(ops.select(x, is_span) for x in columns), ops.count(is_word)])
     # A word goes on past <b>, but not past <br>, an emoji or a placeholder that is left out.
     divides = is_span & ~ops.has(texts, patterns.INLINE_TAG) & ops.has(after, patterns.LETTER)
@@ -51,24 +61,25 @@ def take_out(
     return _tidy(ops, ops.sub(text, HOLE, "")), spans
 
 
+def is_mark(ops: Strings, texts: Array) -> Array:
+    """Whether each of these spans stands beside words, and not in the place of one."""
+    return ops.has(texts, f"^(?:{patterns.TAG}|{patterns.EMOJI}|{_PUNCTUATION})$")
+
+
 def families_of(ops: Strings, texts: Array) -> Array:
     """The place in FAMILIES of the tokens for each of these spans."""
-    is_mark = ops.has(texts, f"^(?:{patterns.TAG}|{patterns.EMOJI})$")
-    is_slot = ops.has(texts, f"^(?:{patterns.UNNUMBERED})$")
-    return ops.where(is_mark, _MARK, ops.where(is_slot, _SLOT, _WORD))
-
-
-def percentages(ops: Strings, parts: Array) -> Array:
-    """Which of a sentence's `parts` only look like a placeholder, as "%i" does in "5%ige"."""
-    before, after = _neighbours(ops, parts)
-    return ops.has(parts, "^%[^%]*$") & ops.has(before, r"\d$") & ops.has(after, r"^\pL")
+    is_slot = ops.has(texts, patterns.UNNUMBERED) & ~ops.has(texts, r"^`|://|%%|\d%")
+    return ops.where(is_mark(ops, texts), _MARK, ops.where(is_slot, _SLOT, _WORD))
 
 
 def without_copies(ops: Strings, parts: Array, spans: Spans) -> Array:
-    """A translation's `parts` joined, less any span that the model has spelled out by itself."""
+    """A translation's `parts` joined, less any span that the model has spelled out by itself.
+
+    A short number stays, as it may be the translation of a word: the first 5 in 5月5日.
+    """
     copied = ops.count(parts[:, None] == spans.texts[None], 1) > 0
-    copied = copied & (ops.places(parts) % 2 == 1) & ~ops.has(parts, patterns.NONCHARACTER)
-    return ops.join(ops.where(copied, "", parts))
+    stays = ops.has(parts, rf"{patterns.NONCHARACTER}|^\d\d?$")
+    return ops.join(ops.where(copied & (ops.places(parts) % 2 == 1) & ~stays, "", parts))
 
 
 def put_back(ops: Strings, translation: Array, spans: Spans) -> Array:
@@ -76,7 +87,7 @@ def put_back(ops: Strings, translation: Array, spans: Spans) -> Array:
     translation, has_token = _keep_sound_tokens(ops, translation, spans)
     translation = _insert_holes(ops, translation, spans, ~has_token)
     parts = ops.split(translation, f"[{TOKENS}{HOLE}]")
-    found, before, after = parts[1::2], parts[:-1:2], parts[2::2]
+    found, gaps = parts[1::2], parts[::2]
     homeless = ops.concat([[0], ops.select(ops.places(has_token), ~has_token)])
     which = ops.where(
         found == HOLE,
@@ -88,6 +99,18 @@ def put_back(ops: Strings, translation: Array, spans: Spans) -> Array:
         for column in (spans.texts, spans.families, spans.before, spans.after)
     )
 
+    # A stop that is a span takes the place of the model's own.
+    stops = f"[{patterns.STOPS}]+"
+    is_stop = ops.has(texts, f"^{stops}$")
+    gaps = ops.where(ops.concat([is_stop, [False]]), ops.sub(gaps, f"{stops}$", ""), gaps)
+    is_stop = is_stop | ops.has(texts, r"\pL\.$")
+    gaps = ops.where(ops.concat([[False], is_stop]), ops.sub(gaps, f"^{stops}", ""), gaps)
+    # Punctuation that joined two words, as in "and/or", joins them again.
+    joins = ops.has(texts, f"^{_PUNCTUATION}$") & ops.has(was_before, patterns.LETTER)
+    joins = joins & ops.has(was_after, patterns.LETTER)
+    gaps = ops.where(ops.concat([[False], joins]), ops.sub(gaps, "^ ", ""), gaps)
+    before, after = gaps[:-1], gaps[1:]
+
     def apart(neighbour: Array) -> Array:  # from a word, unless it touched one in the source
         return (neighbour == " ") | ((family != _MARK) & ~ops.has(neighbour, patterns.LETTER))
 
@@ -98,7 +121,7 @@ def put_back(ops: Strings, translation: Array, spans: Spans) -> Array:
     # Even in Chinese, a link needs a space to end it.
     space_after = space_after | (ops.has(after, r"^\pL") & ops.has(texts, r"^\S+://|^www\."))
     texts = ops.where(space_before, " ", "") + texts + ops.where(space_after, " ", "")
-    return parts[0] + ops.join(texts + after)
+    return gaps[0] + ops.join(texts + after)
 
 
 def _place_among(ops: Strings, found: Array, tokens: Array, wanted: Array) -> Array:
@@ -123,7 +146,7 @@ def _keep_sound_tokens(ops: Strings, translation: Array, spans: Spans) -> tuple[
             members = spans.families == number
             order = ops.concat([[0], ops.select(place, members)])
             sound = sound & ~(members & (ops.count(order[1:] <= order[:-1]) > 0))
-    opens = ops.count(first & ops.has(spans.texts, patterns.OPENING_TAG)[None], 1) > 0
+    opens = ops.count(first & spans.opens[None], 1) > 0
     found = ops.where(opens & ops.has(found, f"[{MARKS.tokens}]"), _OPENS + found, found)
     kept = ops.where(ops.count(first & sound[None], 1) > 0, found, "")
     text = ops.sub(parts[0] + ops.join(kept + parts[2::2]), f" +({_OPENS})", r"\1 ")
@@ -142,18 +165,13 @@ def _insert_holes(ops: Strings, translation: Array, spans: Spans, wanted: Array)
     total = ops.where(spans.words > 0, spans.words, 1)
     gap = (2 * spans.words_before * count + total) // (2 * total)
     # Place 2g is the start of gap g, right after a word, and 2g + 1 its end.
-    places = 2 * gap + ops.where(ops.has(spans.texts, patterns.OPENING_TAG), 1, 0)
+    places = 2 * gap + ops.where(spans.opens, 1, 0)
     ends = (spans.words_before == spans.words) & ops.has(spans.after, f"^[ {TOKENS}{HOLE}]?$")
     places = ops.where(spans.before == "", 0, ops.where(ends, 2 * count + 1, places))
     places = ops.running_max(ops.select(places, wanted))  # they keep their order
     holes = ops.join_by(ops.where(places < 0, "", HOLE), places, 2 * count + 2)
     words = ops.concat([parts[1::2], ops.array([""])])
     return ops.join(holes[::2] + gaps + holes[1::2] + words)
-
-
-def _neighbours(ops: Strings, parts: Array) -> tuple[Array, Array]:
-    nothing = ops.array([""])
-    return ops.concat([nothing, parts])[:-1], ops.concat([parts, nothing])[1:]
 
 
 def _tidy(ops: Strings, text: Array) -> Array:

@@ -1,6 +1,5 @@
 """What the tokenizers of pretrained models share: a prefix, and characters that they lack."""
 
-import itertools
 import json
 import sys
 import unicodedata
@@ -12,6 +11,7 @@ from typing import Any
 import sentencepiece
 
 from keras_transformer.files import PathLike
+from keras_transformer.text.patterns import any_of
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer, require_list
 
 _OPTIONS = "tokenizer_options.json"
@@ -65,20 +65,12 @@ class ImportedTokenizer(Tokenizer):
 
         return ImportedGraphTokenizer(self)
 
-    @property
-    def language_tokens(self) -> list[str]:
-        """The tokens like `>>deu<<` with which a source can pick the target language."""
-        return []
-
     def alphabet(self) -> str:
         """The characters that a source can have, as the inside of a pattern's `[...]`."""
         codes = range(0x20, sys.maxunicode + 1)
         visible = [c for c in map(chr, codes) if unicodedata.category(c)[0] in "LNPS"]
         rows = zip(visible, self._source.encode(visible, out_type=str), strict=True)
-        known = [ord(c) for c, pieces in rows if all(piece in self.ids for piece in pieces)]
-        runs = itertools.groupby(enumerate(known), lambda item: item[1] - item[0])
-        ranges = ([code for _, code in run] for _, run in runs)
-        return "".join(f"\\x{{{run[0]:x}}}-\\x{{{run[-1]:x}}}" for run in ranges)
+        return any_of(c for c, pieces in rows if all(piece in self.ids for piece in pieces))
 
     def _save_options(self, folder: PathLike, **options: Any) -> None:
         options["source_prefix"] = self.source_prefix

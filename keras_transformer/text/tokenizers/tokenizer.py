@@ -13,6 +13,7 @@ import sentencepiece
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.reserved import TOKENS
+from keras_transformer.text.tokenizers.model_file import without_rare_pieces
 
 # SentencePiece writes a space as "▁", so a real "▁" travels as a noncharacter.
 _SPACE_MARK, _ESCAPED_MARK = "\u2581", "\ufdd0"
@@ -49,6 +50,11 @@ class Tokenizer:
         """The number of ids."""
         return len(self.vocabulary)
 
+    @property
+    def language_tokens(self) -> list[str]:
+        """The tokens like `>>deu<<` with which a source can pick the target language."""
+        return []
+
     @functools.cached_property
     def reserved_ids(self) -> tuple[int, ...]:
         """The ids of the tokens that stand in for protected spans, if it has those."""
@@ -64,7 +70,8 @@ class Tokenizer:
 
         None picks a size for a small corpus: 5,120, and more for an alphabet as large as Chinese.
         `reserved_tokens` adds those for protected spans, which a model must then be taught,
-        unless the size leaves no room for them.
+        unless the size leaves no room for them. No piece has several digits, or stands in fewer
+        than three different texts, so that the vocabulary gives away no rare word.
         """
         # The trainer aborts on very long words, and learns nothing from them.
         sample = [text[:1000].replace(_SPACE_MARK, _ESCAPED_MARK) for text in texts if text.strip()]
@@ -86,13 +93,14 @@ class Tokenizer:
             user_defined_symbols=reserved,
             normalization_rule_name="identity",  # the default turns Chinese "，" into ","
             remove_extra_whitespaces=False,
+            split_digits=True,
             pad_id=0,
             unk_id=1,
             bos_id=2,
             eos_id=3,
             minloglevel=2,
         )
-        return cls(model.getvalue())
+        return cls(without_rare_pieces(model.getvalue(), sample))
 
     def encode(self, texts: Sequence[str], *, target: bool = False) -> list[list[int]]:
         """The ids of each text, with the end token. `target` says which language it is in."""
