@@ -226,17 +226,10 @@ def adam_slots(optimizer: keras.optimizers.Adam, variable: Any) -> tuple[Any, An
     return optimizer._momentums[index], optimizer._velocities[index]
 
 
-def call_unchecked(graph: Any, tensors: list[Any]) -> Any:
-    """Call a concrete function on its flat inputs, without TensorFlow's check of their types."""
-    call: Callable[..., Any] = graph._call_flat
-    return call(tensors, graph.captured_inputs)
-
-
-def as_one_operation(function: Callable[[], Any]) -> Callable[[], Any]:
-    """For a branch that is seldom taken: TensorFlow visits each operation of it even so."""
-    import tensorflow as tf
-
-    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+def resources_of(graph: Any) -> list[Any]:
+    """The variables and lookup tables that a concrete function reads, which an export must hold."""
+    owners = (getattr(handle, "_parent_trackable", None) for handle in graph.captured_inputs)
+    return [*graph.variables, *(owner() for owner in owners if owner is not None)]
 
 
 def is_compiling_with_xla() -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.decoding.problem import Problem, Result, State, Terms
+from keras_transformer.decoding.problem import Constraints, Problem, Result, State
 
 
 class Batch(NamedTuple):
@@ -13,7 +13,7 @@ class Batch(NamedTuple):
 
     rows: tf.Tensor  # their places in the input
     done: tf.Tensor
-    terms: Terms
+    constraints: Constraints
     state: State
     live: Any  # the search's own record
     best: Result  # what would be returned now

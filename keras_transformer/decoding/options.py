@@ -5,13 +5,18 @@ import functools
 import math
 import numbers
 import operator
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple, Self
 
-from keras_transformer.decoding.lexicon import Lexicon
+import numpy as np
+
 from keras_transformer.errors import InputError
 
 MAX_BEAM_SIZE = 4096
+_NO_LIMIT = 2**31 - 1
+
+# (ids [hypotheses, tokens so far], logits [hypotheses, vocabulary]) -> logits, all as tensors
+LogitsProcessor = Callable[[Any, Any], Any]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,10 @@ class DecodingOptions:
         repetition_penalty: Above 1, divides the positive and multiplies the negative logits of
             tokens that are already in the output.
         no_repeat_ngram_size: No run of this many tokens may occur twice. 0 is off.
+        eos_id: One or more tokens that end a result. A `Translator` adds its tokenizer's own.
+        logits_processor: A rule of your own, `f(ids, logits) -> logits` in tensors. It gets each
+            hypothesis's tokens so far, from the start token on, and the logits of the next one.
+            -inf bans a token. Probabilities and scores are those of the logits that it returns.
         shortlist: The ids of the only tokens to consider beside the end token, as
             `Translator.make_shortlist` finds them. Probabilities are then shares of their sum.
         use_cache: Keep keys and values between steps. Off, each step reads the whole output again.
@@ -57,6 +66,8 @@ class DecodingOptions:
     seed: int | None = None
     repetition_penalty: float = 1.0
     no_repeat_ngram_size: int = 0
+    eos_id: int | Collection[int] | None = None
+    logits_processor: LogitsProcessor | None = None
     shortlist: Collection[int] | None = dataclasses.field(default=None, repr=False)
     use_cache: bool = True
     jit_compile: bool = False
@@ -72,6 +83,8 @@ class DecodingOptions:
         if self.shortlist is not None:  # a key of the traced graphs, so it must not change
             check: Any = _remembered_ids if type(self.shortlist) is frozenset else _token_ids
             object.__setattr__(self, "shortlist", check(self.shortlist))
+        if self.eos_id is not None:
+            object.__setattr__(self, "eos_id", _end_ids(self.eos_id))
         draws = self.temperature != 1 or (self.top_k, self.top_p, self.seed) != (None, None, None)
         rules = {
             f"beam_size and n_best are at most {MAX_BEAM_SIZE}": (
@@ -89,6 +102,12 @@ class DecodingOptions:
             "jit_compile needs the cache, and cannot sample": (
                 not self.jit_compile or (self.use_cache and not self.sample)
             ),
+            "logits_processor must be a function of (ids, logits)": (
+                self.logits_processor is None or callable(self.logits_processor)
+            ),
+            "jit_compile needs fixed shapes, so it takes no logits_processor": (
+                not self.jit_compile or self.logits_processor is None
+            ),
         }
         if broken := [rule for rule, holds in rules.items() if not holds]:
             given = ", ".join(f"{name}={value}" for name, value in self.changed().items())
@@ -105,10 +124,32 @@ class DecodingOptions:
         return dataclasses.replace(cls(**options), early_stop=early_stop)
 
     def by_default_among(self, shortlist: Collection[int] | None) -> "DecodingOptions":
-        """These options with a model's `shortlist`, unless they have their own."""
-        if shortlist is None or self.shortlist is not None:
+        """These options with a model's `shortlist`, unless they have their own or a processor.
+
+        A processor may ask for any token, and must not find it missing.
+        """
+        if shortlist is None or self.shortlist is not None or self.logits_processor is not None:
             return self
         return dataclasses.replace(self, shortlist=shortlist)
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """`eos_id`, however it was given."""
+        return self.eos_id or ()  # type: ignore[return-value]
+
+    def without_numbers(self) -> "DecodingOptions":
+        """Options that are equal for all who need the same graph: a control is only on or off."""
+        return dataclasses.replace(
+            self,
+            min_length=1,
+            max_length=None,
+            top_k=None,
+            no_repeat_ngram_size=min(self.no_repeat_ngram_size, 1),
+            length_penalty=1.0,
+            repetition_penalty=1.0 if self.repetition_penalty == 1 else 2.0,
+            temperature=1.0,
+            top_p=None if self.top_k is None and self.top_p is None else 1.0,
+        )
 
     def output_limit(self, positions: int) -> int:
         """The most tokens that any result can have, from a model with this many positions."""
@@ -118,6 +159,45 @@ class DecodingOptions:
         """The options that differ from their defaults, without the long shortlist."""
         values = {f.name: getattr(self, f.name) for f in dataclasses.fields(self) if f.repr}
         return {name: v for name, v in values.items() if v != getattr(DecodingOptions, name)}
+
+
+class Numbers(NamedTuple):
+    """The numbers among the options. They are inputs of a graph, so that one serves them all.
+
+    They are NumPy scalars in an export, and else tensors. The options say which are in use.
+    """
+
+    min_length: Any
+    max_length: Any  # 0 leaves the limit to the search
+    top_k: Any
+    no_repeat_ngram_size: Any
+    length_penalty: Any
+    repetition_penalty: Any
+    temperature: Any
+    top_p: Any
+
+    @classmethod
+    def of(cls, options: DecodingOptions) -> Self:
+        """Those of `options`."""
+        return cls(
+            min_length=np.int32(options.min_length),
+            max_length=np.int32(options.max_length or 0),
+            top_k=np.int32(options.top_k or _NO_LIMIT),
+            no_repeat_ngram_size=np.int32(options.no_repeat_ngram_size),
+            length_penalty=np.float32(options.length_penalty),
+            repetition_penalty=np.float32(options.repetition_penalty),
+            temperature=np.float64(options.temperature),
+            top_p=np.float64(options.top_p or 1),
+        )
+
+
+def _end_ids(eos_id: Any) -> tuple[int, ...] | None:
+    """In the order given, since the first may serve as padding."""
+    try:
+        is_one = getattr(eos_id, "shape", None) == () or not hasattr(eos_id, "__iter__")
+        return tuple(dict.fromkeys(map(operator.index, [eos_id] if is_one else eos_id))) or None
+    except TypeError:
+        raise InputError(f"eos_id is a token id or a list of them, not {eos_id!r}.") from None
 
 
 def _token_ids(shortlist: Any) -> frozenset[int]:
@@ -131,7 +211,7 @@ def _token_ids(shortlist: Any) -> frozenset[int]:
         raise InputError("shortlist is empty. Leave it out to consider every token.")
     # The same object where possible: finding an equal one in a cache compares every id.
     is_plain = type(shortlist) is frozenset and all(type(token) is int for token in shortlist)
-    return shortlist if is_plain or isinstance(shortlist, Lexicon) else ids
+    return shortlist if is_plain else ids
 
 
 # Options are copied several times for a translation, and each check would take 0.3 ms.

@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import tensorflow as tf
 
-from keras_transformer.decoding.numbers import Numbers
-from keras_transformer.decoding.options import DecodingOptions
+from keras_transformer.decoding.options import DecodingOptions, LogitsProcessor, Numbers
 
 
 class State(NamedTuple):
@@ -28,47 +27,78 @@ class Result(NamedTuple):
     scores: tf.Tensor  # [sentences, n_best]
 
 
-@dataclasses.dataclass(frozen=True)
+class SpecialTokens(NamedTuple):
+    """The tokens that a search treats unlike the rest."""
+
+    start: int  # or -1
+    ends: tuple[int, ...]  # any of them ends a hypothesis
+    pad: int
+    suppressed: tuple[int, ...] = ()  # never produced, unless they are reserved and required
+    reserved: tuple[int, ...] = ()  # consecutive tokens, of which each sentence may require some
+    waits: tuple[bool, ...] = ()  # for each of those, whether it must follow the one before it
+
+    def is_end(self, tokens: tf.Tensor) -> tf.Tensor:
+        """Bool, shaped like `tokens`."""
+        first, *others = self.ends or [-2]  # which is no token, and no padding either
+        flags = tokens == first
+        for end in others:
+            flags |= tokens == end
+        return flags
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Problem:
-    """The parts of a search that do not change as it runs.
+    """The parts of a search that are the same for all sentences and all steps.
 
     Attributes:
         step: Gives the next token's logits.
-        suppressed_ids: Tokens that are not produced, unless they are reserved and required.
+        logits_processor: That of the options, for the tokens as `step` numbers them.
+        first_step: How many tokens of each row the state has read already.
         fixed_shapes: Keep ended sentences in the batch, as XLA and LiteRT require.
         with_scores: Whether anyone reads the scores. Greedy search saves a softmax if not.
-        reserved_ids: Consecutive tokens, of which each sentence may require some.
-        waits: For each of those, whether it must come after the one before it.
-        first_step: How many tokens of each row the state has read already.
-        given_numbers: Tensors to use in place of the numbers in `options`.
-        listener: Hears the tokens of each greedy step, and answers whether to stop.
+        listener: Is called with the tokens of each greedy step, and answers whether to stop.
     """
 
     step: Step
+    tokens: SpecialTokens
     options: DecodingOptions
-    start_id: int
-    eos_id: int
-    pad_id: int
-    suppressed_ids: tuple[int, ...]
+    numbers: Numbers
+    logits_processor: LogitsProcessor | None = None
+    first_step: Any = 0
     fixed_shapes: bool = False
     with_scores: bool = True
-    reserved_ids: tuple[int, ...] = ()
-    waits: tuple[bool, ...] = ()
-    first_step: Any = 0
-    given_numbers: Numbers | None = None
     listener: Callable[[tf.Tensor], tf.Tensor] | None = None
 
-    @property
-    def numbers(self) -> Numbers:
-        """The lengths, penalties and other numbers of the search."""
-        return self.given_numbers or Numbers.of(self.options)
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Constraints:
+    """What each sentence's result must obey, as tensors `[sentences, ...]`. None is unused.
 
-# Each sentence's own terms, as tensors [sentences, ...]. Only "limit" is always there.
-#   limit: the most tokens after the start token.
-#   forced: how many of them are given already, in the ids.
-#   prompt: how many of those are a prompt, which counts in no score and no length.
-#   padding: how many columns stand before the start token, to make all prompts end together.
-#   required: bool [sentences, reserved ids]: those that must come out exactly once.
-#   noise: [sentences, width] uniform numbers, to sample with.
-Terms = dict[str, tf.Tensor]
+    Attributes:
+        limit: The most tokens after the start token.
+        forced: How many of them are given already, in the ids.
+        prompt: How many of those are a prompt, which counts in no score and no length.
+        padding: How many columns stand before the start token, to make all prompts end together.
+        required: Bool `[sentences, reserved]`: the reserved tokens that must come exactly once.
+        noise: `[sentences, width]` uniform numbers, to sample with.
+    """
+
+    limit: tf.Tensor
+    forced: tf.Tensor | None = None
+    prompt: tf.Tensor | None = None
+    padding: tf.Tensor | None = None
+    required: tf.Tensor | None = None
+    noise: tf.Tensor | None = None
+
+    def without_prompt(self, length: tf.Tensor) -> tf.Tensor:
+        """How many of `length` tokens after the start token are the result's own."""
+        return length if self.prompt is None else length - self.prompt
+
+    # With these two, `tf.nest` and `tf.while_loop` see the tensors that are in use.
+    def __tf_flatten__(self) -> tuple[tuple[str, ...], tuple[tf.Tensor, ...]]:
+        used = {name: tensor for name, tensor in vars(self).items() if tensor is not None}
+        return tuple(used), tuple(used.values())
+
+    @classmethod
+    def __tf_unflatten__(cls, names: tuple[str, ...], tensors: tuple[tf.Tensor, ...]) -> Self:
+        return cls(**dict(zip(names, tensors, strict=True)))

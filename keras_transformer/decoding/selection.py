@@ -1,11 +1,11 @@
-"""Picking tokens from rows of logits: the best ones, or one at random."""
+"""From rows of logits to tokens, the best or at random, and from those to scores."""
 
 import math
 from collections.abc import Sequence
 
 import tensorflow as tf
 
-from keras_transformer.decoding.problem import Problem
+from keras_transformer.decoding.problem import Constraints, Problem
 
 BLOCK = 64  # `top_k` is fastest on a multiple of this many logits
 
@@ -56,3 +56,22 @@ def sample(logits: tf.Tensor, noise: tf.Tensor, problem: Problem) -> tf.Tensor:
     drawn = tf.reduce_sum(tf.cast(cumulative <= threshold, tf.int32), axis=1)
     drawn = tf.minimum(drawn, tf.shape(logits)[-1] - 1)
     return drawn if tokens is None else tf.gather(tokens, drawn, batch_dims=1)
+
+
+def row_logsumexp(logits: tf.Tensor) -> tf.Tensor:
+    """`logsumexp` of each row, as `[rows, 1]`.
+
+    Subtracting the maximum first more than doubles the cost, and only extreme logits need it.
+    """
+    sums = tf.reduce_sum(tf.exp(logits), axis=1, keepdims=True)
+    return tf.cond(
+        tf.reduce_all((sums > 1e-20) & (sums < 1e35)),
+        lambda: tf.math.log(sums),
+        lambda: tf.reduce_logsumexp(logits, axis=1, keepdims=True),
+    )
+
+
+def length_divisor(length: tf.Tensor, constraints: Constraints, problem: Problem) -> tf.Tensor:
+    """What the log-probability of `length` tokens is divided by to give a score."""
+    length = constraints.without_prompt(length)
+    return tf.cast(tf.maximum(length, 1), tf.float32) ** problem.numbers.length_penalty

@@ -7,58 +7,55 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.decoding.lexicon import Lexicon
-from keras_transformer.decoding.problem import State, Step
+from keras_transformer.decoding.options import LogitsProcessor
+from keras_transformer.decoding.problem import SpecialTokens, State, Step
 from keras_transformer.decoding.selection import BLOCK
 from keras_transformer.errors import InputError
 
-_UNALIGNED = 0.1  # the share of target tokens that are taken to come from no source token
-
 
 class Shortlist:
-    """The tokens that may be produced. A search works on their places in `tokens`, not their ids.
+    """The tokens that may be produced. A search works on their places in the list, not their ids.
 
     Args:
-        ids: The tokens that the user allows. The end token always is.
+        ids: The tokens that the user allows. The end tokens and the reserved ones always are.
         vocab_size: Of the model.
-        bos_id: The start token.
-        eos_id: The end token, or -1.
-        pad_id: The padding.
-        more: Further tokens, which the graph chooses for each batch: some whole blocks of them.
-        with_scores: Whether the search normalises the logits, so that those of `spare` must be
-            -inf. If it only suppresses them, the product is a tenth faster for having no bias.
+        special: The ids of the special tokens.
+        with_scores: Whether the search normalises the logits, so that those of the places that are
+            never chosen must be -inf. If not, the product is a tenth faster for having no bias.
 
     Attributes:
-        spare: The places that are never chosen: the start, padding, and the last block's rest.
+        special: The places of the special tokens.
     """
 
     def __init__(
-        self,
-        ids: Collection[int],
-        vocab_size: int,
-        bos_id: int,
-        eos_id: int,
-        pad_id: int,
-        more: tf.Tensor | None = None,
-        with_scores: bool = True,
+        self, ids: Collection[int], vocab_size: int, special: SpecialTokens, with_scores: bool
     ) -> None:
-        if ids and not 0 <= min(ids) <= max(ids) < vocab_size:
+        if not 0 <= min(ids) <= max(ids) < vocab_size:
             raise InputError(
                 f"A shortlist holds token ids from 0 to {vocab_size - 1}. "
                 f"Received: ids from {min(ids)} to {max(ids)}"
             )
-        allowed = sorted({*ids, eos_id} - {-1})
-        spare = [bos_id] + [pad_id] * (1 + -(len(allowed) + 2) % BLOCK)
-        self.tokens = np.array(allowed + spare, "int32")
-        self._ids = tf.concat([self.tokens, *([] if more is None else [more])], 0)
-        self._rows = tf.maximum(self._ids, 0)  # padding may be -1
-        self.spare, self._with_scores = range(len(allowed), len(self.tokens)), with_scores
-        self._bias = np.zeros(self._ids.shape, "float32")
-        self._bias[self.spare] = -math.inf
+        allowed = sorted({*ids, *special.ends, *special.reserved})
+        # Never chosen: the start token, and padding up to a whole block.
+        rest = [special.start] + [special.pad] * (1 + -(len(allowed) + 2) % BLOCK)
+        self._ids = np.array(allowed + rest, "int32")
+        self._rows = np.maximum(self._ids, 0)  # padding may be -1
+        self._bias = np.array([0] * len(allowed) + [-math.inf] * len(rest), "float32")
+        self._vocab_size, self._num_allowed, self._with_scores = (
+            vocab_size,
+            len(allowed),
+            with_scores,
+        )
 
-    def place(self, token: int) -> int:
-        """Where `token` stands in the list, or -1."""
-        return int(np.argmax(self.tokens == token)) if token in self.tokens else -1
+        places = {token: place for place, token in reversed(list(enumerate(allowed + rest)))}
+        suppressed = {places[token] for token in special.suppressed if token in places}
+        self.special = special._replace(
+            start=places[special.start],
+            ends=tuple(places[token] for token in special.ends),
+            pad=places[special.pad],
+            suppressed=tuple(sorted({*suppressed, *range(len(allowed), len(self._ids))})),
+            reserved=tuple(places[token] for token in special.reserved),
+        )
 
     def ids_at(self, places: tf.Tensor) -> tf.Tensor:
         """The ids of the tokens at `places`."""
@@ -82,18 +79,16 @@ class Shortlist:
 
         return short_step
 
+    def processor_on_places(self, processor: LogitsProcessor) -> LogitsProcessor:
+        """`processor` still gets ids and the whole vocabulary, with -inf for what is not listed."""
+        place_of = np.full(
+            self._vocab_size, len(self._ids) - 1, "int32"
+        )  # that one is never chosen
+        place_of[self._ids[: self._num_allowed]] = np.arange(self._num_allowed)
 
-def likeliest_tokens(lexicon: Lexicon, source: tf.Tensor, but: Collection[int]) -> tf.Tensor | None:
-    """The half of `lexicon` that is expected most often in the translations of `source`.
+        def short_processor(places: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+            whole = tf.gather(logits + self._bias, place_of, axis=1)
+            processed = processor(tf.gather(self._rows, places), whole)
+            return tf.gather(processed, self._rows, axis=1) + self._bias
 
-    None if there are too few tokens for that to pay.
-    """
-    others = np.zeros(len(lexicon.shares), bool)
-    others[list(lexicon.difference(but))] = True
-    if not (count := int(others.sum()) // 2 // BLOCK * BLOCK):
-        return None
-    ids = tf.maximum(tf.reshape(source, [-1]), 0)
-    rows = tf.gather(lexicon.chances, ids), tf.gather(lexicon.translations, ids)
-    expected = tf.math.unsorted_segment_sum(*rows, len(others))
-    expected += _UNALIGNED * tf.cast(tf.size(ids), tf.float32) * lexicon.shares
-    return tf.math.top_k(tf.where(others, expected, -1.0), count).indices
+        return short_processor

@@ -12,7 +12,9 @@ from keras_transformer.generation import graphs
 from keras_transformer.generation.inputs import check_lengths, sampling_inputs, search_inputs
 from keras_transformer.generation.planning import plan_search
 from keras_transformer.generation.starts import count_through_last
+from keras_transformer.generation.steps import first_source
 from keras_transformer.protocols import DecoderModel
+from keras_transformer.runtime import require_tensorflow
 
 
 class Generated(NamedTuple):
@@ -26,7 +28,7 @@ def generate(
     model: DecoderModel,
     source_ids: Any,
     bos_id: int | None = None,
-    eos_id: int | None = None,
+    eos_id: int | Sequence[int] | None = None,
     beam_size: int = 1,
     **options: Any,
 ) -> Generated:
@@ -37,11 +39,11 @@ def generate(
     Args:
         model: A `Transformer` or a `LanguageModel`. A decoder-only model of your own works too, if
             it has a `Decoder` as `.decoder` and maps ids to logits.
-        source_ids: `[batch, length]` padded on the right, lists of ids, or whatever else the
-            encoder reads, such as vectors or pictures.
+        source_ids: `[batch, length]` padded on the right, lists or a ragged tensor of ids, or
+            whatever else the encoder reads: vectors, pictures, or a tuple or dict of tensors.
         bos_id: The start token. A language model puts it before each prompt that lacks it, and
             can do without.
-        eos_id: The end token. Without one, only the length limit ends a result.
+        eos_id: The end token, or several. Without one, only the length limit ends a result.
         beam_size: 1 is greedy search.
         **options: The other fields of `DecodingOptions`, and these two.
             `prefix_ids`: `[batch, length]`, padded: tokens that each translation must start with.
@@ -49,7 +51,7 @@ def generate(
 
     Returns:
         Ids `[batch, T]` after the start token or the prompt, and scores `[batch]`. A model with no
-        `pad_id` pads them with the end token, or with -1 if there is none.
+        `pad_id` pads them with the first end token, or with -1 if there is none.
     """
     if options.get("n_best", 1) != 1:
         raise InputError("`generate` gives one result for each sentence. Use `generate_n_best`.")
@@ -61,7 +63,7 @@ def generate_n_best(
     model: DecoderModel,
     source_ids: Any,
     bos_id: int | None = None,
-    eos_id: int | None = None,
+    eos_id: int | Sequence[int] | None = None,
     beam_size: int = 1,
     *,
     prefix_ids: Any = None,
@@ -72,18 +74,19 @@ def generate_n_best(
 
     Where fewer than `n_best` different results exist, the rest are padding with a score of -inf.
     """
-    chosen = DecodingOptions(beam_size=beam_size, **options)
+    require_tensorflow("`generate`")
+    chosen = DecodingOptions(beam_size=beam_size, eos_id=eos_id, **options)
     inputs = search_inputs(model, source_ids, prefix_ids, bos_id)
     check_lengths(model, inputs, chosen, bos_id)
-    search = plan_search(model, chosen, bos_id, eos_id, suppress_ids)
-    rows = tf.range(tf.shape(inputs["source"])[0])
-    return trimmed(model, graphs.run(model, search, inputs | sampling_inputs(chosen, rows)), eos_id)
+    search = plan_search(model, chosen, bos_id, suppress_ids)
+    rows = tf.range(tf.shape(first_source(inputs))[0])
+    return trimmed(model, graphs.run(model, search, inputs | sampling_inputs(chosen, rows)), chosen)
 
 
-def trimmed(model: DecoderModel, result: Result, eos_id: int | None) -> Generated:
+def trimmed(model: DecoderModel, result: Result, options: DecodingOptions) -> Generated:
     """A search's `result` without the columns that are all padding."""
     ids, filler = result.ids, model.decoder.embedding.filler_id
     ids = ids[:, :, : count_through_last(tf.reduce_any(ids != filler, axis=[0, 1]))]
-    if filler < 0 and eos_id is not None:
-        ids = tf.where(ids == filler, eos_id, ids)
+    if filler < 0 and options.end_ids:
+        ids = tf.where(ids == filler, options.end_ids[0], ids)
     return Generated(ids, result.scores)

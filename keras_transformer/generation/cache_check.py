@@ -8,7 +8,9 @@ import tensorflow as tf
 
 from keras_transformer.generation import steps
 from keras_transformer.layers.cache import KeyValueCache
+from keras_transformer.model import Transformer
 from keras_transformer.protocols import DecoderModel
+from keras_transformer.serialization.overrides import overrides_any
 
 _SENTENCES, _BEAMS, _LONGEST = 2, 3, 130
 
@@ -18,6 +20,8 @@ def cache_fault(model: DecoderModel, fixed_capacity: bool = False) -> str | None
     if not steps.accepts_cache(model):
         return "it takes no `cache` argument"
     source, ids, expected = _reference(model)
+    if steps.has_encoder(model) and overrides_any(model, "decode"):  # that is what is to hold
+        expected = steps.logits_of(model, ids, _for_each_beam(source))
     length = ids.shape[1]
     # Single tokens, as in decoding, at both ends of one long stride: some faults show only far in.
     cuts = sorted(
@@ -59,8 +63,21 @@ def ignores_padding(model: DecoderModel) -> bool:
 def decode_matches_call(model: DecoderModel) -> bool:
     """Whether `model.decode` gives the logits of `model(...)`. A subclass may have changed one."""
     source, ids, expected = _reference(model)
-    source = {name: tf.repeat(x, _BEAMS, axis=0) for name, x in source.items()}
-    return _close(model, steps.logits_of(model, ids, source), expected)
+    return _close(model, steps.logits_of(model, ids, _for_each_beam(source)), expected)
+
+
+def decode_misses_a_change(model: DecoderModel) -> bool:
+    """Whether `model(...)` gives the logits of neither its own `decode` nor the stock one."""
+    if decode_matches_call(model):
+        return False
+    if not isinstance(model, Transformer):
+        return True
+    source, ids, expected = _reference(model)
+    return not _close(model, Transformer.decode(model, ids, **_for_each_beam(source)), expected)
+
+
+def _for_each_beam(tensors: Any) -> Any:
+    return tf.nest.map_structure(lambda x: tf.repeat(x, _BEAMS, axis=0), tensors)
 
 
 def _reference(model: DecoderModel) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf.Tensor]:
@@ -71,14 +88,13 @@ def _reference(model: DecoderModel) -> tuple[dict[str, tf.Tensor], tf.Tensor, tf
     ids = tf.constant(_random_ids(rng, embedding, (_SENTENCES * _BEAMS, length)))
     if not steps.has_encoder(model):
         return {}, ids, model(ids)
-    source = _random_source(rng, model)
-    expected = model((tf.repeat(source, _BEAMS, axis=0), ids))
-    return steps.encode(model, tf.constant(source)), ids, expected
+    source = tf.nest.map_structure(tf.constant, _random_source(rng, model))
+    return steps.encode(model, source), ids, model((_for_each_beam(source), ids))
 
 
-def _random_source(rng: np.random.Generator, model: Any) -> np.ndarray:
+def _random_source(rng: np.random.Generator, model: Any) -> Any:
     if steps.has_own_encoder(model) and hasattr(model, "example_source"):
-        return np.repeat(model.example_source(), _SENTENCES, axis=0)
+        return tf.nest.map_structure(lambda x: np.repeat(x, _SENTENCES, 0), model.example_source())
     embedding = model.encoder.embedding
     shape = (_SENTENCES, min(embedding.max_seq_len, 7))
     if embedding.vocab_size is None:
@@ -99,5 +115,8 @@ def _close(model: DecoderModel, actual: tf.Tensor, expected: tf.Tensor) -> bool:
     if tf.config.list_logical_devices("GPU"):
         tolerance = max(tolerance, 1e-2)
     expected = np.asarray(tf.cast(expected, tf.float32))
-    scale = max(1.0, float(np.abs(expected).max()))
-    return actual.shape == expected.shape and np.abs(actual - expected).max() <= tolerance * scale
+    if actual.shape != expected.shape:
+        return False
+    # A ban, as -inf or as a huge negative number, must not widen the tolerance for the rest.
+    scale = np.abs(expected).max(initial=1.0, where=expected > -1e3)
+    return np.allclose(actual, expected, rtol=tolerance, atol=tolerance * scale)

@@ -3,22 +3,25 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from keras_transformer import keras_internals
-from keras_transformer.decoding.numbers import Numbers, without_numbers
+from keras_transformer.decoding.options import Numbers
 from keras_transformer.decoding.problem import Result
+from keras_transformer.generation.fingerprints import fingerprint
 from keras_transformer.generation.search import Mode, Search
-from keras_transformer.generation.steps import has_encoder, has_own_encoder
+from keras_transformer.generation.steps import first_source, has_encoder, has_own_encoder
 from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.protocols import DecoderModel
 from keras_transformer.runtime import reuse_freed_memory
-from keras_transformer.serialization.overrides import custom_classes
+from keras_transformer.serialization.overrides import custom_classes, is_custom
 
 MAX_GRAPHS = 16  # for one model. Each takes tens of megabytes
 
@@ -43,12 +46,21 @@ class TracedGraphs:
         self._lock = threading.Lock()
         self._slots: collections.OrderedDict[Hashable, _Slot] = collections.OrderedDict()
         self._layers = keras_internals.all_layers(model)
-        self._parts = keras_internals.count_parts(self._layers)
+        self.note_settings()
 
     @property
     def outdated(self) -> bool:
-        """Whether the model has gained weights, such as an adapter, that the graphs do not read."""
-        return keras_internals.count_parts(self._layers) != self._parts
+        """Whether the model has gained weights, or a value that a user's class reads is new."""
+        return self._current_settings() != self._settings
+
+    def note_settings(self) -> None:
+        """Call it after running the model, which may leave traces of its own in its attributes."""
+        self._settings = self._current_settings()
+
+    def _current_settings(self) -> Hashable:
+        has_custom = any(map(is_custom, self._layers))
+        parts = tuple(keras_internals.count_parts(self._layers))
+        return parts, fingerprint(self._layers[0]) if has_custom else None
 
     def get(self, key: Hashable, trace: Callable[[], Any]) -> Any:
         """The graph `key`, which `trace` makes if it is not among those last used.
@@ -63,6 +75,7 @@ class TracedGraphs:
         with slot.tracing:
             if slot.graph is None:
                 slot.graph = trace()
+                self.note_settings()
             return slot.graph
 
 
@@ -88,41 +101,48 @@ def run(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
     """Run `search` as a graph, which is traced the first time."""
     reuse_freed_memory()
     if not search.fixed_shapes:
-        inputs = inputs | {"numbers": Numbers.of(search.options).as_input()}
-        search = dataclasses.replace(search, options=without_numbers(search.options))
+        inputs = inputs | {"numbers": Numbers.of(search.options)}
+        search = dataclasses.replace(search, options=search.options.without_numbers())
         return _call(model, search, inputs)
-    sentences = len(inputs["source"])
-    inputs = {name: _round_up(model, name, tensor) for name, tensor in inputs.items()}
+    sentences = len(first_source(inputs))
+    inputs = {
+        name: tf.nest.map_structure(functools.partial(_round_up, model, name), tensors)
+        for name, tensors in inputs.items()
+    }
     ids, scores = _call(model, search, inputs)
-    if len(inputs["source"]) == sentences:
+    if len(first_source(inputs)) == sentences:
         return Result(ids, scores)
     return Result(ids[:sentences], scores[:sentences])
 
 
 def _call(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
-    # TensorFlow's check of the inputs is a noticeable part of the wait for one sentence.
-    tensors = [tf.convert_to_tensor(inputs[name]) for name in sorted(inputs)]
-    return Result(*keras_internals.call_unchecked(_graph(model, search, inputs), tensors))
-
-
-def _graph(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Callable[..., Result]:
-    def shape_of(tensor: Any) -> tuple[int | None, ...]:
+    def shape_of(tensor: tf.Tensor) -> tuple[int | None, ...]:
         shape = tuple(tensor.shape)
-        if search.fixed_shapes or not shape:
-            return shape
-        return any_size(shape, tf.as_dtype(tensor.dtype).name)
+        return shape if search.fixed_shapes or not shape else any_size(shape, tensor.dtype.name)
 
-    specs = {name: tf.TensorSpec(shape_of(x), x.dtype) for name, x in sorted(inputs.items())}
+    paths, tensors = zip(*keras.tree.flatten_with_path(inputs), strict=True)
+    tensors = tuple(map(tf.convert_to_tensor, tensors))
+    kinds = [(shape_of(tensor), tensor.dtype) for tensor in tensors]
 
     def trace() -> Any:
+        layout = keras.tree.map_structure(lambda _: 0, inputs)
         function = tf.function(
-            lambda inputs: search(model, inputs), autograph=False, jit_compile=search.fixed_shapes
+            lambda *tensors: search(model, keras.tree.pack_sequence_as(layout, tensors)),
+            autograph=False,
+            jit_compile=search.fixed_shapes,
         )
         with _loops_without_onednn():
-            return function.get_concrete_function(specs)
+            return function.get_concrete_function(*(tf.TensorSpec(*kind) for kind in kinds))
 
-    kinds = [(name, tuple(spec.shape), spec.dtype) for name, spec in specs.items()]
-    return graphs_of(model).get((search, *kinds), trace)
+    return graphs_of(model).get((*_key(search), paths, *kinds), trace)(*tensors)
+
+
+def _key(search: Search) -> tuple[Search, Hashable]:
+    """A processor counts by its code and by what that reads, not by which object it is."""
+    if (processor := search.options.logits_processor) is None:
+        return search, None
+    options = dataclasses.replace(search.options, logits_processor=None)
+    return dataclasses.replace(search, options=options), fingerprint(processor)
 
 
 def _loops_without_onednn() -> contextlib.AbstractContextManager[None]:
@@ -130,8 +150,7 @@ def _loops_without_onednn() -> contextlib.AbstractContextManager[None]:
 
     oneDNN plans each shape of a product anew, which costs more than a step's small products do.
     TensorFlow puts it into a loop only after inlining that, and a loop traced for this executor
-    is not inlined. It must still run on the usual one: on this one, a search with a protected span
-    never returns. Without oneDNN, inlining is a little faster.
+    is not inlined. It still runs on the usual one. Without oneDNN, inlining is a little faster.
     """
     if keras_internals.uses_onednn() and not tf.config.get_visible_devices("GPU"):
         return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
@@ -141,12 +160,11 @@ def _loops_without_onednn() -> contextlib.AbstractContextManager[None]:
 def _round_up(model: DecoderModel, name: str, tensor: Any) -> np.ndarray:
     """Pad to powers of two, so that XLA meets few shapes. New rows repeat the last one."""
     array, embedding = np.asarray(tensor), model.decoder.embedding
-    rows, length = (1 << (max(size, 1) - 1).bit_length() for size in array.shape[:2])
-    length = max(min(max(length, 16), embedding.max_seq_len), array.shape[1])
-    if has_own_encoder(model) and name != "prefix":  # it may not ignore padding
-        length = array.shape[1]
+    rows, *lengths = (1 << (max(size, 1) - 1).bit_length() for size in array.shape[:2])
     fill = embedding.filler_id if array.dtype == np.int32 else 0
-    padded = np.full((rows, length, *array.shape[2:]), fill, array.dtype)
-    padded[: len(array), : array.shape[1]] = array
-    padded[len(array) :, : array.shape[1]] = array[-1:] if len(array) else fill
-    return padded
+    widths = [(0, 0)] * array.ndim
+    if name == "prefix" or not has_own_encoder(model):  # which may not ignore padding
+        widths[1] = 0, max(min(max(lengths[0], 16), embedding.max_seq_len) - array.shape[1], 0)
+    array = np.pad(array, widths, constant_values=fill)
+    new_rows = np.full((rows - len(array), *array.shape[1:]), array[-1] if len(array) else fill)
+    return np.concatenate([array, new_rows.astype(array.dtype)])

@@ -1,4 +1,4 @@
-"""Hearing from inside a graph. It is traced once, so it knows its listener by a number."""
+"""Python callbacks from a `tf.function`. It is traced once, so it knows each by a number."""
 
 import contextlib
 import itertools

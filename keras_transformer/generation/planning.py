@@ -14,6 +14,8 @@ from keras_transformer.generation.graphs import graphs_of
 from keras_transformer.generation.search import Mode, Search
 from keras_transformer.generation.steps import has_encoder
 from keras_transformer.protocols import DecoderModel
+from keras_transformer.runtime import require_tensorflow
+from keras_transformer.serialization.overrides import overrides_any
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
 BATCH_TOKENS = 4096  # source tokens in a batch of translations, times the beam
@@ -23,13 +25,13 @@ def plan_search(
     model: DecoderModel,
     options: DecodingOptions,
     bos_id: int | None,
-    eos_id: int | None,
     suppress_ids: Sequence[int] = (),
     **settings: Any,
 ) -> Search:
     """Decide how `model` is to be searched. `settings` are further fields of `Search`."""
+    require_tensorflow("Decoding")
     embedding = model.decoder.embedding
-    for token in (bos_id, eos_id):
+    for token in (bos_id, *options.end_ids):
         if token is not None and not 0 <= token < (embedding.vocab_size or 0):
             raise InputError(f"The id {token} is outside the vocabulary of {embedding.vocab_size}.")
     if options.min_length > embedding.max_seq_len:
@@ -40,14 +42,13 @@ def plan_search(
     with_scores = settings.pop("with_scores", True) or options.beam_size > 1  # a beam ranks by them
     mode, pads_left = _mode(model, options.use_cache, fixed_shapes)
     return Search(
-        dataclasses.replace(options, seed=None),  # an input of the graph, and no part of it
-        None if bos_id is None else int(bos_id),
-        -1 if eos_id is None else int(eos_id),  # an id that never comes
-        mode,
-        tuple(map(int, suppress_ids)),
+        options=dataclasses.replace(options, seed=None),  # an input of the graph, and no part of it
+        bos_id=None if bos_id is None else int(bos_id),
+        mode=mode,
+        suppressed_ids=tuple(map(int, suppress_ids)),
         with_scores=with_scores,
         fixed_shapes=fixed_shapes and mode == "cached",
-        pads_left=pads_left,
+        pads_left=pads_left and options.logits_processor is None,  # which would see the padding
         **settings,
     )
 
@@ -57,8 +58,9 @@ def plan_translation(
 ) -> Search:
     """The search that a translator runs with these options. The exports run it too."""
     never = [] if tokenizer.writes_unknown else [tokenizer.unk_id]
-    special = tokenizer.bos_id, tokenizer.eos_id, never
-    return plan_search(model, options, *special, reserved_ids=tokenizer.reserved_ids, **settings)
+    options = dataclasses.replace(options, eos_id=(tokenizer.eos_id, *options.end_ids))
+    settings["reserved_ids"] = tokenizer.reserved_ids
+    return plan_search(model, options, tokenizer.bos_id, never, **settings)
 
 
 def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> tuple[Mode, bool]:
@@ -75,12 +77,20 @@ def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> tuple[Mod
                 mode = _checked_mode(model, graphs.custom_classes, *key)
                 pads_left = prompted and mode == "cached" and cache_check.ignores_padding(model)
                 graphs.modes[key] = mode, pads_left, weights
+                graphs.note_settings()
             return graphs.modes[key][:2]
 
 
 def _checked_mode(
     model: DecoderModel, classes: list[str], use_cache: bool, fixed_shapes: bool
 ) -> Mode:
+    has_own_decode = has_encoder(model) and overrides_any(model, "decode")
+    if has_own_decode and cache_check.decode_misses_a_change(model):
+        raise InputError(
+            f"{type(model).__name__} changes the logits in `call` or `decoder_output`, and changes "
+            "them otherwise in `decode`, so decoding would drop one change. Make the two agree, "
+            "and put a rule for decoding alone in a `logits_processor`."
+        )
     if use_cache:
         fault = cache_check.cache_fault(model, fixed_shapes)
         if fault is None:
@@ -91,6 +101,6 @@ def _checked_mode(
             "`self.query_positions(q)` and `self.key_positions(k)`.",
             stacklevel=5,
         )
-    if has_encoder(model) and not cache_check.decode_matches_call(model):
+    if has_encoder(model) and not has_own_decode and not cache_check.decode_matches_call(model):
         return "whole model"
     return "uncached"

@@ -1,12 +1,13 @@
-"""Where a search starts: its first ids, and each sentence's terms."""
+"""Where a search starts: its first ids, and each sentence's constraints."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.decoding.numbers import Numbers
-from keras_transformer.decoding.problem import Terms
+from keras_transformer.decoding.options import Numbers
+from keras_transformer.decoding.problem import Constraints
+from keras_transformer.generation.steps import first_source
 from keras_transformer.protocols import DecoderModel
 
 
@@ -14,42 +15,43 @@ class Start(NamedTuple):
     """With fixed shapes, `width` and `first_step` are Python integers."""
 
     ids: tf.Tensor  # [sentences, columns]: the start token and any forced tokens, or the prompt
-    terms: Terms
+    constraints: Constraints
     width: Any  # the greatest limit
     first_step: Any = 0  # how many columns need no step of their own
 
 
 def of_translation(
     model: DecoderModel,
-    inputs: dict[str, tf.Tensor],
+    inputs: dict[str, Any],
     numbers: Numbers,
     bos_id: int,
     reserved_ids: Sequence[int],
     fixed_shapes: bool,
 ) -> Start:
     """The start token, then any prefix."""
-    source, embedding = inputs["source"], model.decoder.embedding
-    real, positions = real_positions(model, inputs), embedding.max_seq_len
+    source, embedding = first_source(inputs), model.decoder.embedding
+    real, positions = _real_positions(model, inputs), embedding.max_seq_len
     zeros = tf.zeros(tf.shape(source)[:1], tf.int32)
     # A picture has no length, from which that of its caption might follow.
     lengths = zeros + positions if real is None else tf.reduce_sum(tf.cast(real, tf.int32), axis=1)
-    ids, terms = tf.zeros_like(lengths)[:, None] + bos_id, {}
+    ids, forced, required = zeros[:, None] + bos_id, None, None
     if "prefix" in inputs:
         ids = tf.concat([ids, inputs["prefix"]], axis=1)
-        terms["forced"] = count_through_last(inputs["prefix"] != embedding.filler_id)
+        forced = count_through_last(inputs["prefix"] != embedding.filler_id)
     if reserved_ids:
-        terms["required"] = tf.reduce_any(source[:, :, None] == list(reserved_ids), axis=1)
+        required = tf.reduce_any(source[:, :, None] == list(reserved_ids), axis=1)
 
     def limit(length: Any, forced: Any) -> Any:
         default = tf.maximum(2 * length + 10 + forced, numbers.min_length)
         return tf.minimum(tf.where(numbers.max_length > 0, numbers.max_length, default), positions)
 
-    terms["limit"] = limit(lengths, terms.get("forced", 0))
+    limits = limit(lengths, 0 if forced is None else forced)
+    constraints = Constraints(limit=limits, forced=forced, required=required)
     if not fixed_shapes:
-        return Start(ids, terms, _greatest(terms["limit"]))
+        return Start(ids, constraints, _greatest(limits))
     with tf.init_scope():
         width = limit(positions if real is None else source.shape[1], ids.shape[1] - 1)
-    return Start(ids, terms, int(width))
+    return Start(ids, constraints, int(width))
 
 
 def of_continuation(
@@ -79,23 +81,26 @@ def of_continuation(
         padding, first_step = longest - prompt, longest
         columns = tf.range(longest + 1) - padding[:, None]
         ids = tf.where(columns < 0, filler, tf.gather(ids, tf.maximum(columns, 0), batch_dims=1))
-        terms = {"prompt": prompt + padding, "padding": padding}
+        prompt += padding
+        constraints = Constraints(limit=prompt + new_tokens, prompt=prompt, padding=padding)
     else:
         first_step = 0 if fixed_shapes else tf.minimum(tf.reduce_min(prompt), longest)
-        terms = {"prompt": prompt, "forced": prompt}
-    terms["limit"] = terms["prompt"] + new_tokens
+        constraints = Constraints(limit=prompt + new_tokens, prompt=prompt, forced=prompt)
     if fixed_shapes:
-        width = longest + min(numbers.max_length or positions, positions)
-        return Start(ids, terms, width if pads_left else min(width, positions), first_step)
-    return Start(ids, terms, _greatest(terms["limit"]), first_step)
+        width = longest + min(int(numbers.max_length) or positions, positions)
+        return Start(ids, constraints, width if pads_left else min(width, positions), first_step)
+    return Start(ids, constraints, _greatest(constraints.limit), first_step)
 
 
-def real_positions(model: DecoderModel, inputs: dict[str, tf.Tensor]) -> tf.Tensor | None:
-    """Bool `[sentences, length]`, False at the source's padding, if that is known."""
+def _real_positions(model: DecoderModel, inputs: dict[str, Any]) -> tf.Tensor | None:
+    """Bool `[sentences, length]`, False at the padding, if the source is a single sequence."""
     source = inputs["source"]
-    if "keep" in inputs or not source.dtype.is_integer:
-        return inputs.get("keep")
-    return source != model.decoder.embedding.filler_id
+    if tf.nest.is_nested(source):
+        return None
+    if keep := inputs.get("keep"):
+        return keep[0]
+    is_ids = source.dtype.is_integer and source.shape.rank == 2
+    return source != model.decoder.embedding.filler_id if is_ids else None
 
 
 def count_through_last(flags: tf.Tensor) -> tf.Tensor:

@@ -3,6 +3,7 @@
 import inspect
 from typing import Any, NamedTuple, TypeGuard
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.decoding.problem import State, Step
@@ -34,12 +35,21 @@ def has_own_encoder(model: DecoderModel) -> bool:
     return has_encoder(model) and not isinstance(model.encoder, Encoder)
 
 
-def encode(
-    model: EncoderDecoderModel, source: tf.Tensor, keep: tf.Tensor | None = None
-) -> dict[str, tf.Tensor]:
+def first_source(inputs: dict[str, Any]) -> tf.Tensor:
+    """The source or, of several, any one: they all have a row for each sentence."""
+    return tf.nest.flatten(inputs["source"])[0]
+
+
+def with_masks(source: Any, keep: dict[int, tf.Tensor]) -> Any:
+    """`source` with its Keras masks, which a graph's inputs lose. `keep` numbers its tensors."""
+    tensors = keras.tree.flatten(source)
+    for index, mask in keep.items():
+        tensors[index] = with_keras_mask(tf.identity(tensors[index]), mask)
+    return keras.tree.pack_sequence_as(source, tensors)
+
+
+def encode(model: EncoderDecoderModel, source: Any) -> dict[str, tf.Tensor]:
     """The keyword arguments with which `model.decode` reads `source`."""
-    if keep is not None:
-        source = with_keras_mask(tf.identity(source), keep)
     output = model.encoder(source)
     keep = get_keras_mask(output)
     if keep is None:
@@ -63,7 +73,8 @@ def logits_of(
 def accepts_cache(model: DecoderModel) -> bool:
     """Whether the model itself, leaving its layers aside, takes a `cache` argument."""
     method = model.decode if has_encoder(model) else model.call
-    return "cache" in inspect.signature(method).parameters
+    parameters = inspect.signature(method).parameters.values()
+    return any(p.name == "cache" or p.kind is p.VAR_KEYWORD for p in parameters)
 
 
 def _for_each_hypothesis(per_sentence: Any, ids: tf.Tensor) -> Any:
@@ -73,16 +84,15 @@ def _for_each_hypothesis(per_sentence: Any, ids: tf.Tensor) -> Any:
 
 
 def whole_model_step(
-    model: DecoderModel, source: tf.Tensor, keep: tf.Tensor | None
+    model: DecoderModel, source: Any, keep: dict[int, tf.Tensor]
 ) -> tuple[Step, State]:
     """A step that calls the model on the source and all tokens so far, exactly as in training."""
 
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
-        source, *keep = _for_each_hypothesis(state.per_sentence, ids)
-        logits = model((with_keras_mask(source, *keep) if keep else source, ids[:, : t + 1]))
-        return tf.cast(logits[:, -1], tf.float32), state
+        source = with_masks(*_for_each_hypothesis(state.per_sentence, ids))
+        return tf.cast(model((source, ids[:, : t + 1]))[:, -1], tf.float32), state
 
-    return step, State((), (source,) if keep is None else (source, keep))
+    return step, State((), (source, keep))
 
 
 def uncached_step(model: DecoderModel, source: dict[str, tf.Tensor]) -> tuple[Step, State]:

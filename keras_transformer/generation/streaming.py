@@ -14,14 +14,16 @@ from keras_transformer.errors import InputError
 from keras_transformer.generation import graphs, listeners
 from keras_transformer.generation.inputs import check_lengths, sampling_inputs, search_inputs
 from keras_transformer.generation.planning import plan_search
+from keras_transformer.generation.steps import first_source
 from keras_transformer.protocols import DecoderModel
+from keras_transformer.runtime import require_tensorflow
 
 
 def stream(
     model: DecoderModel,
     source_ids: Any,
     bos_id: int | None = None,
-    eos_id: int | None = None,
+    eos_id: int | Sequence[int] | None = None,
     *,
     prefix_ids: Any = None,
     suppress_ids: Sequence[int] = (),
@@ -32,14 +34,15 @@ def stream(
     The search runs in a thread of its own, and stops when you close the generator or drop it.
     It is greedy or samples: a beam knows its best tokens only at the end.
     """
-    chosen = DecodingOptions(**options)
+    require_tensorflow("`stream`")
+    chosen = DecodingOptions(eos_id=eos_id, **options)
     if chosen.beam_size * chosen.n_best > 1 or chosen.jit_compile or chosen.shortlist:
         raise InputError("`stream` takes no beam_size, n_best, jit_compile or shortlist.")
     inputs = search_inputs(model, source_ids, prefix_ids, bos_id)
-    if (count := inputs["source"].shape[0]) != 1:
+    if (count := first_source(inputs).shape[0]) != 1:
         raise InputError(f"`stream` takes one prompt or source, [1, length]. Received: {count}")
     check_lengths(model, inputs, chosen, bos_id)
-    search = plan_search(model, chosen, bos_id, eos_id, suppress_ids)
+    search = plan_search(model, chosen, bos_id, suppress_ids)
     search = dataclasses.replace(search, with_scores=False)
     inputs |= sampling_inputs(chosen, np.zeros(1, "int32"))
     return _tokens(lambda listener: graphs.run(model, search, inputs | {"listener": listener}))
@@ -50,7 +53,8 @@ def _tokens(run: Callable[[Any], Any]) -> Generator[int, None, None]:
     closed = threading.Event()
 
     def hear(step: np.ndarray) -> bool:
-        tokens.put(int(step[0]))
+        if step[0] >= 0:  # else a logits_processor has left no token
+            tokens.put(int(step[0]))
         return closed.is_set() or not threading.main_thread().is_alive()
 
     with listeners.listening(hear) as number, concurrent.futures.ThreadPoolExecutor(1) as pool:

@@ -34,30 +34,30 @@ class HasEncoder(BaseLayer):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         inputs = args[0] if args else kwargs.get("inputs")
-        if self._source.dtypes is None and isinstance(inputs, tuple | list):
-            self.note_source(inputs[0])
+        if not self.built and isinstance(inputs, tuple | list):
+            self._note_dtypes(inputs[0])
         return super().__call__(*args, **kwargs)
 
-    def note_source(self, source: Any) -> None:
+    def _note_dtypes(self, source: Any) -> None:
         """Keep the dtypes of `source`, since Keras tells `build` only its shapes."""
         tensors = keras.tree.flatten(source)
         if not isinstance(self.encoder, Encoder) and all(hasattr(x, "dtype") for x in tensors):
             dtypes = [keras.backend.standardize_dtype(x.dtype) for x in tensors]
             self._source.dtypes = ["float32" if x == "float64" else x for x in dtypes]
 
-    def source_spec(self, guess: str | None = "float32") -> Any:
-        """Symbolic tensors like the sources of the built model, of any batch size and length.
+    @property
+    def knows_source_dtypes(self) -> bool:
+        """False for an encoder of the user's that was built from shapes alone, as for float32."""
+        return isinstance(self.encoder, Encoder) or self._source.dtypes is not None
 
-        A model that was built from shapes alone can only `guess` their dtype. With None for that,
-        the result is then None.
-        """
+    def source_spec(self) -> Any:
+        """Symbolic tensors like the sources of the built model, of any batch size and length."""
         if isinstance(self.encoder, Encoder):
             spec = self.encoder.embedding.input_signature()
             return keras.KerasTensor(spec.shape, spec.dtype)
-        if self._source.dtypes is None and guess is None:
-            return None
+        source = keras.tree.lists_to_tuples(self._symbolic())
         return keras.tree.map_structure(
-            lambda x: keras.KerasTensor(any_size(x.shape, x.dtype), x.dtype), self._symbolic()
+            lambda x: keras.KerasTensor(any_size(x.shape, x.dtype), x.dtype), source
         )
 
     def example_source(self) -> Any:

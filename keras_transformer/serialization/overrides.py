@@ -17,7 +17,7 @@ def is_ours(class_or_function: Any) -> bool:
 
 def is_custom(layer: keras.layers.Layer) -> bool:
     """Whether `layer` itself, leaving its sublayers aside, runs other code than this package's."""
-    return not is_ours(type(layer)) or not _METHODS.isdisjoint(vars(layer))
+    return not is_ours(type(layer)) or not vars(layer).keys().isdisjoint(_METHODS)
 
 
 def overrides_any(layer: keras.layers.Layer, *methods: str) -> bool:

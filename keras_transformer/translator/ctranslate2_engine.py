@@ -139,6 +139,7 @@ class CTranslate2Engine(Engine):
             "sampling_topp": options.top_p or 1,
             "sampling_temperature": options.temperature,
             "max_input_length": 0,  # by default it cuts a long sentence silently
+            "end_token": list(dict.fromkeys([self.tokenizer.eos_id, *options.end_ids])),
             "return_end_token": True,
         }
 
@@ -150,6 +151,7 @@ class CTranslate2Engine(Engine):
         asked = {
             "seed (--seed)": options.seed is not None,
             "shortlist (--shortlist)": options.shortlist is not None,
+            "logits_processor": options.logits_processor is not None,
             "early_stop=False (--no-early-stop)": options.beam_size > 1 and not options.early_stop,
             "use_cache=False (--no-cache)": not options.use_cache,
             "jit_compile (--xla)": options.jit_compile,
@@ -160,6 +162,8 @@ class CTranslate2Engine(Engine):
                 f"A CTranslate2 export does not take {', '.join(lacking)}. Leave that out, or use "
                 "the model folder that it was exported from."
             )
+        if any(not 0 <= token < self.tokenizer.vocab_size for token in options.end_ids):
+            raise InputError(f"An eos_id is outside the vocabulary of {self.tokenizer.vocab_size}.")
         if options.min_length > self.max_seq_len:
             raise InputError(
                 f"min_length={options.min_length} is over the limit of {self.max_seq_len} tokens."

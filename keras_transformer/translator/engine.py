@@ -60,21 +60,17 @@ class Engine(abc.ABC):
 
 
 def by_length(
-    lengths: np.ndarray, rows: np.ndarray, budget: int, threads: int = 1, spare_rows: int = 0
+    lengths: np.ndarray, rows: np.ndarray, budget: int, threads: int = 1
 ) -> Iterator[np.ndarray]:
     """Cut `rows`, longest first, into batches of at most `budget` tokens with padding.
 
     No batch takes more than one thread's share of what is left, so the threads end together.
-    With `spare_rows`, a batch also ends before its padding would fill more than so many rows.
     """
     rows = rows[np.argsort(-lengths[rows], kind="stable")]
     left = int(lengths[rows].sum())
     while len(rows):
         share = budget if threads == 1 else max(LEAST_BATCH_TOKENS, left // threads)
         size = max(1, min(budget, share) // lengths[rows[0]])
-        if spare_rows:
-            padding = np.cumsum(lengths[rows[0]] - lengths[rows[:size]])
-            size = np.count_nonzero(padding <= spare_rows * lengths[rows[0]])
         left -= lengths[rows[:size]].sum()
         yield rows[:size]
         rows = rows[size:]

@@ -18,7 +18,7 @@ from keras_transformer.generation.inputs import sampling_inputs
 from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
 from keras_transformer.generation.steps import has_own_encoder
 from keras_transformer.model import Transformer
-from keras_transformer.runtime import usable_cores
+from keras_transformer.runtime import require_tensorflow, usable_cores
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator.engine import (
     MOST_THREADS,
@@ -28,7 +28,6 @@ from keras_transformer.translator.engine import (
     by_length,
 )
 
-_SPARE_ROWS = 28  # to encode so many rows of padding costs about as much as one more batch
 _first_process: dict[str, int] = {}  # the one in which TensorFlow's threads were started
 
 
@@ -83,13 +82,12 @@ class KerasEngine(Engine):
 
         lengths = sequences["source"].lengths
         width, threads = max(options.beam_size, options.n_best), min(usable_cores(), MOST_THREADS)
-        # XLA compiles for each size of batch.
-        shares, spare_rows = (1, 0) if plan.fixed_shapes else (threads, _SPARE_ROWS)
+        shares = 1 if plan.fixed_shapes else threads  # XLA compiles for each size of batch
         wanted = np.flatnonzero(lengths > 1)
         # Each step reads the whole output matrix. More rows share that, while their logits are few.
         logits = len(options.shortlist or self.tokenizer.vocabulary)
         budget = BATCH_TOKENS * (2 if logits <= 8192 else 1)
-        batches = list(by_length(width * lengths, wanted, budget, shares, spare_rows))
+        batches = list(by_length(width * lengths, wanted, budget, shares))
         if len(batches) == 1:
             translate_batch(batches[0])
         else:  # the operations of one step are too small to keep every core busy
@@ -98,6 +96,7 @@ class KerasEngine(Engine):
         return results
 
     def teacher_forced(self, sources: Sequences, targets: Sequences) -> TeacherForced:
+        require_tensorflow("Scoring")
         model, start, pad_id = self.model, self.tokenizer.bos_id, self.tokenizer.pad_id
 
         def sums(source: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:

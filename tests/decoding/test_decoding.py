@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.decoding.beam import beam_search
-from keras_transformer.decoding.options import DecodingOptions
-from keras_transformer.decoding.problem import Problem, State
-from keras_transformer.decoding.scores import row_logsumexp
-from keras_transformer.decoding.selection import top_k
+from keras_transformer.decoding.options import DecodingOptions, Numbers
+from keras_transformer.decoding.problem import Constraints, Problem, SpecialTokens, State
+from keras_transformer.decoding.selection import row_logsumexp, top_k
 
 BOS, EOS, WORDS = 2, 3, (1, 4, 5)
 IDS = {"bos_id": BOS, "eos_id": EOS}
@@ -112,9 +111,10 @@ def test_only_the_exact_stop_waits_for_a_distant_winner(early_stop, length):
         return tf.tile(tf.where(t == 0, first, later)[None], [tf.shape(ids)[0], 1]), state
 
     options = DecodingOptions(beam_size=2, min_length=0, early_stop=early_stop)
-    problem = Problem(step, options, BOS, EOS, 0, (0, BOS))
-    start, terms = tf.constant([[BOS] + [0] * 20]), {"limit": tf.constant([20])}
-    ids, _ = beam_search(problem, start, terms, State((), ()))
+    tokens = SpecialTokens(start=BOS, ends=(EOS,), pad=0, suppressed=(0, BOS))
+    problem = Problem(step=step, tokens=tokens, options=options, numbers=Numbers.of(options))
+    start, constraints = tf.constant([[BOS] + [0] * 20]), Constraints(limit=tf.constant([20]))
+    ids, _ = beam_search(problem, start, constraints, State((), ()))
     assert np.count_nonzero(ids[0, 0, 1:]) == length
 
 

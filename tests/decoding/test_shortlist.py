@@ -9,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.decoding.lexicon import Lexicon
 from keras_transformer.translator import shortlists
 
 BOS, EOS = 2, 3
@@ -144,21 +143,6 @@ def test_the_commands_read_a_shortlist_from_text(translator, cli, refused, tmp_p
     assert "--prefix" in refused("translate", MODEL, "--input", source, "--prefix=a", *flags)
     refused("translate", MODEL, "--input", source, "--output", known, *flags)
     assert known.read_text("utf-8-sig").splitlines() == CHINESE_DATES
-
-
-def test_a_lexicon_lists_what_each_batch_needs():
-    """Source token i is linked with target 300 + i, and lower targets are more frequent."""
-    counts = np.array([0] * 304 + list(range(256, 0, -1)))
-    lexicon = Lexicon.of(counts, list(range(4, 260)), list(range(304, 560)), np.ones(256))
-    model = small_model(560, output_bias=True)
-    for words in ([259, 250, 4], [200, 201, 202]):
-        needed = {300 + word for word in words}
-        frequent = [token for token in range(304, 560) if token not in needed]
-        listed = [*needed, *frequent[: 128 - len(needed)]]
-        found = kt.generate_n_best(model, [words], **IDS, beam_size=2, shortlist=lexicon)
-        expected = kt.generate_n_best(silenced(model, listed), [words], **IDS, beam_size=2)
-        np.testing.assert_array_equal(found.ids, expected.ids)
-        np.testing.assert_allclose(found.scores, expected.scores, atol=1e-4)
 
 
 def test_a_models_own_shortlist_is_saved_and_gives_way_to_a_prefix_and_to_another(

@@ -49,7 +49,7 @@ def test_onednn_plans_nothing_for_the_steps_of_a_search():
 
 @pytest.mark.slow
 def test_a_span_comes_out_of_a_loop_that_is_not_inlined_on_one_thread():
-    """Its constraints are a call within the loop, which must not wait for a second thread."""
+    """Its constraints are a branch within the loop, which must not wait for a second thread."""
     settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_NUM_INTEROP_THREADS": "1"}
     output = python("-c", WITH_A_SPAN, env=os.environ | settings)
     assert output.splitlines()[-1] == "[1, 0]"

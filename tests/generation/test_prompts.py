@@ -1,5 +1,6 @@
 """Language models: prompts in one pass and in one batch, streams, exports, and few graphs."""
 
+import collections
 import threading
 
 import keras
@@ -103,7 +104,7 @@ def test_every_way_to_read_the_prompts_gives_the_same(classes, options):
 
 
 def test_the_first_token_takes_two_passes_whatever_the_prompts():
-    lengths = []
+    lengths = collections.deque()  # a list that changed would count as a new setting
 
     class Counts(kt.FeedForward):
         def call(self, x):
@@ -131,7 +132,7 @@ def test_a_stream_gives_the_tokens_of_generate(model):
 
 
 def test_a_stream_yields_before_the_end_and_stops_when_closed():
-    permits, steps = threading.Semaphore(10**6), []
+    permits, steps = threading.Semaphore(10**6), collections.deque()
 
     def wait():
         steps.append(permits.acquire(timeout=0.05))

@@ -1,5 +1,6 @@
 """A user's override must hold in fit, decoding, saved files and the SavedModel."""
 
+import collections
 import json
 import warnings
 
@@ -8,7 +9,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from additive_attention import AdditiveAttention
-from helpers import PHRASES, ROOT, assert_same_weights, python, random_batch, small_model
+from helpers import (
+    PHRASES,
+    ROOT,
+    assert_same_weights,
+    log_softmax,
+    python,
+    random_batch,
+    small_model,
+)
 from keras import ops
 from rotary_attention import RotaryAttention, rotate
 
@@ -144,6 +153,79 @@ def test_attend_may_return_no_weights_until_they_are_asked_for():
 def test_an_override_of_the_whole_models_call_holds():
     with pytest.warns(UserWarning, match="Reversed"):
         assert_greedy(Reversed(1, 16, 2, 24, 12, 12))
+
+
+@pytest.mark.parametrize("low", [-np.inf, -1e9])
+@pytest.mark.filterwarnings("error:The model with")
+def test_a_ban_in_decode_holds_with_the_cache(low):
+    class OnlyNine(kt.Transformer):
+        def decode(self, *args, **kwargs):
+            return ops.where(ops.arange(12) == 9, super().decode(*args, **kwargs), low)
+
+    found = kt.generate(OnlyNine(1, 16, 2, 24, 12, 12), SOURCE, bos_id=2, max_length=4)
+    assert np.unique(found.ids).tolist() == [9]
+
+
+def test_a_ban_in_decode_holds_without_the_cache_and_hides_no_fault_of_it():
+    class NoNine(kt.Transformer):
+        def decode(self, target, encoder_output, padding_mask=None, cache=None):
+            logits = super().decode(target, encoder_output, padding_mask, cache)
+            return ops.where(ops.arange(12) == 9, -1e9, logits)
+
+    model = NoNine(1, 16, 2, 24, 12, 12, attention_cls=CountsFromZero, output_bias=True)
+    model.build()
+    model.output_projection.bias.assign(5 * np.eye(12)[9])
+    with pytest.warns(UserWarning, match="CountsFromZero"):
+        assert 9 not in kt.generate(model, SOURCE, bos_id=2, max_length=4).ids.numpy()
+
+
+def test_changes_to_call_and_to_decode_that_disagree_are_refused():
+    class Both(Reversed):
+        def decode(self, *args, **kwargs):
+            return super().decode(*args, **kwargs) * 2
+
+    with pytest.raises(kt.InputError, match="Both changes the logits.*logits_processor"):
+        kt.generate(Both(1, 16, 2, 24, 12, 12), SOURCE, bos_id=2)
+
+
+SETTINGS = {"slope": 0.0}
+
+
+def test_a_change_to_any_value_that_a_class_reads_holds_in_the_next_search(monkeypatch):
+    class Sloped(kt.MultiHeadAttention):
+        slope, traces = 0.0, collections.deque()
+
+        def score_bias(self, q, k):
+            self.traces.append(1)
+            self.last_keys = k  # which is no setting
+            return (self.slope + SETTINGS["slope"]) * ops.cast(self.key_positions(k), "float32")
+
+    model, scores = small_model(attention_cls=Sloped), []
+
+    def search():
+        ids, found = kt.generate(model, SOURCE, bos_id=2, max_length=1)
+        traces = len(Sloped.traces)
+        kt.generate(model, SOURCE, bos_id=2, max_length=1)
+        assert len(Sloped.traces) == traces
+        log_p = log_softmax(model((SOURCE, np.full((4, 1), 2))))[:, 0]
+        np.testing.assert_allclose(found, log_p[range(4), ids[:, 0]], atol=1e-5)
+        scores.append(round(float(found[0]), 4))
+
+    search()
+    Sloped.slope = 1.0
+    search()
+    model.decoder.layers[0].cross_attention.slope = -2.0
+    search()
+    monkeypatch.setitem(SETTINGS, "slope", 2.0)
+    search()
+    assert len(set(scores)) == 4
+
+
+def test_a_method_that_is_replaced_after_a_search_holds_in_the_next():
+    model = small_model()
+    assert_greedy(model)
+    model.decoder.layers[0].cross_attention.score_bias = lambda q, k: 9 * k[:, :, None, :, 0]
+    assert_greedy(model)
 
 
 def test_a_fault_behind_zero_weights_is_found_once_they_change():

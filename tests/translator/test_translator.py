@@ -32,12 +32,6 @@ def test_batches_shrink_so_that_threads_end_together():
     np.testing.assert_array_equal(np.concatenate(shared), rows)
 
 
-def test_a_few_long_sentences_do_not_pad_many_short_ones():
-    lengths = np.array([10] * 50 + [40])
-    batches = list(engine.by_length(lengths, np.arange(51), 3000, spare_rows=3))
-    assert [batch.tolist() for batch in batches] == [[50, 0, 1, 2, 3], list(range(4, 50))]
-
-
 def test_stopping_early_keeps_a_trained_models_translations(translator):
     assert translator.translate(PHRASES) == translator.translate(PHRASES, early_stop=False)
 
