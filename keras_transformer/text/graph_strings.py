@@ -37,6 +37,9 @@ class GraphStrings(Strings, tf.Module):
     def split(self, text: Array, pattern: str) -> Array:
         return _cut(text[None], pattern).values
 
+    def units(self, text: Array, pattern: str) -> Array:
+        return self.split(text, pattern)[1::2]
+
     def split_each(self, texts: Array, pattern: str) -> tuple[Array, Array, Array]:
         cut = _cut(texts, pattern)
         rows, places = tf.unstack(tf.cast(cut.indices, tf.int32), axis=1)
@@ -132,8 +135,11 @@ class GraphStrings(Strings, tf.Module):
     def take(self, x: Array, places: Array) -> Array:
         return tf.gather(x, places)
 
+    def find(self, flags: Array) -> Array:
+        return tf.cast(tf.reshape(tf.where(flags), [-1]), tf.int32)
+
     def select(self, x: Array, wanted: Array) -> Array:
-        return tf.gather(x, tf.where(tf.reshape(wanted, [-1]))[:, 0])
+        return tf.gather(x, tf.reshape(tf.where(wanted), [-1]))
 
     def concat(self, arrays: list[Array]) -> Array:
         return tf.concat(arrays, 0)

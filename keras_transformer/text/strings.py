@@ -35,10 +35,19 @@ def compiled(pattern: str) -> Any:
     return re2.compile(pattern, options)
 
 
-def _remembering(function: Callable[[str], T]) -> Callable[[str], T]:
-    """The rules ask the same of each word again and again, so short texts are remembered."""
-    cached = functools.lru_cache(4096)(function)
-    return lambda text: cached(text) if len(text) < 16 else function(text)
+class _Memory(dict[str, Any]):
+    """A function's results. The rules ask the same of each word, so it keeps the short texts'."""
+
+    def __init__(self, function: Callable[[str], Any]) -> None:
+        self.function = function
+
+    def __missing__(self, text: str) -> Any:
+        result = self.function(text)
+        if len(text) < 20:
+            if len(self) > 8192:
+                self.clear()
+            self[text] = result
+        return result
 
 
 # On bytes, RE2's binding need not count characters, which takes most of its time.
@@ -47,16 +56,23 @@ def _remembering(function: Callable[[str], T]) -> Callable[[str], T]:
 @functools.lru_cache(256)
 def _matcher(pattern: str) -> Callable[[str], np.bool_]:
     search = compiled(pattern).search
-    return _remembering(lambda text: np.False_ if search(text.encode()) is None else np.True_)
+    return _Memory(lambda text: np.True_ if search(text.encode()) else np.False_).__getitem__
 
 
 @functools.lru_cache(256)
 def _replacer(pattern: str, rewrite: str) -> Callable[[str], str]:
     sub, new = compiled(pattern).sub, rewrite.encode()
-    return _remembering(lambda text: sub(new, text.encode()).decode())
+    return _Memory(lambda text: sub(new, text.encode()).decode()).__getitem__
+
+
+@functools.lru_cache(8)
+def _finder(pattern: str) -> Callable[[str], list[str]]:
+    return _Memory(lambda text: _parts(text, pattern)[1::2]).__getitem__
 
 
 def _parts(text: str, pattern: str) -> list[str]:
+    if len(text) < 2 and not _matcher(pattern)(text):
+        return [text]
     data, cuts = text.encode(), [0]
     for match in compiled(pattern).finditer(data):
         cuts += match.span()
@@ -88,6 +104,11 @@ class Strings:
     def split(self, text: Array, pattern: str) -> Array:
         """The parts of `text`. The matches are at the odd places, and the others may be empty."""
         return self.array(_parts(text, pattern))
+
+    def units(self, text: Array, pattern: str) -> Array:
+        """The matches of a `pattern` that takes each space by itself."""
+        found = map(_finder(pattern), re.split("( )", text))
+        return self.array(list(itertools.chain.from_iterable(found)))
 
     def split_each(self, texts: Array, pattern: str) -> tuple[Array, Array, Array]:
         """The parts that `split` gives for all `texts`, their rows, and which are matches."""
@@ -155,7 +176,9 @@ class Strings:
     def where(self, condition: Array, a: Array, b: Array) -> Array:
         if not getattr(condition, "ndim", 0):
             return a if condition else b
-        return np.where(condition, *(np.array(x, object) if type(x) is str else x for x in (a, b)))
+        if type(a) is str and type(b) is str:
+            a = np.array(a, object)
+        return np.where(condition, a, b)
 
     def when(self, condition: Array, function: Callable[[], T], otherwise: T) -> T:
         """`function()`, which is computed only if `condition` holds, or else `otherwise`."""
@@ -190,7 +213,7 @@ class Strings:
 
     def full(self, shape: list[Array], value: Any) -> Array:
         """An array of one string, number or truth value."""
-        return np.full(shape, value, object if isinstance(value, str) else None)
+        return np.full(shape, value, object if type(value) is str else type(value))
 
     def reshape(self, x: Array, shape: list[Array]) -> Array:
         return x.reshape(shape)
@@ -206,6 +229,10 @@ class Strings:
         x = x.copy()
         x[places] = values
         return x
+
+    def find(self, flags: Array) -> Array:
+        """The places of the true values."""
+        return flags.nonzero()[0]
 
     def select(self, x: Array, wanted: Array) -> Array:
         return x[wanted]
@@ -231,7 +258,7 @@ class Strings:
 
     def running_count(self, x: Array) -> Array:
         """`count` of each row with those before it."""
-        return np.cumsum(x, 0)
+        return x.cumsum(0)
 
     def running_max(self, x: Array) -> Array:
         return np.maximum.accumulate(x)
@@ -242,10 +269,6 @@ class Strings:
         """The matches in all `texts`, and their rows."""
         parts, rows, is_match = self.split_each(texts, pattern)
         return self.select(parts, is_match), self.select(rows, is_match)
-
-    def find(self, flags: Array) -> Array:
-        """The places of the true values."""
-        return self.select(self.places(flags), flags)
 
     def any_by(self, flags: Array, groups: Array, count: Array) -> Array:
         """For each group from 0 to `count - 1`, whether one of its flags is true."""

@@ -32,9 +32,10 @@ class Shortlist:
 
     def _read(self) -> tuple[list[bytes], int]:
         """A few weights, and the optimiser's steps, which count even if those are frozen."""
-        values = [*self._watched, self._model.output_matrix[-1]]
         optimizer = getattr(self._model, "optimizer", None)
-        return [x.numpy().tobytes() for x in values], int(optimizer.iterations) if optimizer else 0
+        return [x.numpy().tobytes() for x in self._watched], int(
+            optimizer.iterations
+        ) if optimizer else 0
 
 
 def without_source_words(tokenizer: Tokenizer, in_targets: np.ndarray) -> frozenset[int] | None:

@@ -15,8 +15,7 @@ StringPairs = tuple[tuple[str, str], ...]
 
 def units_of(ops: Strings, text: Array) -> Array:
     """`text` cut into words and single other characters."""
-    parts = ops.split(text, f"{patterns.WORD}|(?s:.)")
-    return parts[1::2]
+    return ops.units(text, f"{patterns.WORD}|(?s:.)")
 
 
 class Glossary:

@@ -1,5 +1,6 @@
 """Taking protected spans out of a sentence, and putting each into its translation exactly once."""
 
+import functools
 from typing import NamedTuple
 
 from keras_transformer.text import patterns
@@ -85,7 +86,11 @@ def without_copies(ops: Strings, parts: Array, spans: Spans) -> Array:
 def put_back(ops: Strings, translation: Array, spans: Spans) -> Array:
     """`translation` with each span in the place of its token, or else about where it was."""
     translation, has_token = _keep_sound_tokens(ops, translation, spans)
-    translation = _insert_holes(ops, translation, spans, ~has_token)
+    translation = ops.when(
+        ops.count(~has_token) > 0,
+        functools.partial(_insert_holes, ops, translation, spans, ~has_token),
+        translation,
+    )
     parts = ops.split(translation, f"[{TOKENS}{HOLE}]")
     found, gaps = parts[1::2], parts[::2]
     homeless = ops.concat([[0], ops.select(ops.places(has_token), ~has_token)])

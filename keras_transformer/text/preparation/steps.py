@@ -83,10 +83,11 @@ def prepare(
         written: The tokens of a prefix, if there is one. It has spelled those out, and maybe names.
     """
     text = ops.sub(text, r"^\x{feff}", "")
-    body = ops.sub(text, f"^{patterns.SPACE}+|{patterns.SPACE}+$", "")
-    start = ops.sub(text, f"(?s)^({patterns.SPACE}*).*", r"\1")
-    end = ops.sub(text, f"(?s)^.*?({patterns.SPACE}*)$", r"\1")
-    start, end = (ops.where(body == "", "", space) for space in (start, end))
+    start, body, end = ops.when(
+        ops.has(text, f"^{patterns.SPACE}|{patterns.SPACE}$"),
+        lambda: _with_ends_apart(ops, text),
+        ("", text, ""),
+    )
     language = ""
     if profile.language_tokens:
         language = ops.sub(body, f"(?s)({LANGUAGE_TOKEN} ?)?.*", r"\1")
@@ -178,6 +179,14 @@ def restore(ops: Strings, profile: Profile, translation: Array, prepared: Prepar
     restored = ops.when(ops.size(prepared.spans.texts) > 0, with_spans, without)
     body = ops.where(prepared.text == "", prepared.untranslated, restored)
     return prepared.start + body + prepared.end
+
+
+def _with_ends_apart(ops: Strings, text: Array) -> tuple[Array, Array, Array]:
+    """The white space at the start, the rest, and that at the end. A blank text has none."""
+    body = ops.sub(text, f"^{patterns.SPACE}+|{patterns.SPACE}+$", "")
+    start = ops.sub(text, f"(?s)^({patterns.SPACE}*).*", r"\1")
+    end = ops.sub(text, f"(?s)^.*?({patterns.SPACE}*)$", r"\1")
+    return ops.where(body == "", "", start), body, ops.where(body == "", "", end)
 
 
 def _foreign_letter(profile: Profile) -> str:
