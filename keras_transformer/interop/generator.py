@@ -16,7 +16,6 @@ from keras_transformer.generation.planning import plan_search
 from keras_transformer.generation.starts import count_through_last
 from keras_transformer.generation.steps import first_source, has_encoder, has_own_encoder
 from keras_transformer.interop.saved_model import refuse_long, save_module
-from keras_transformer.keras_internals import resources_of
 from keras_transformer.protocols import DecoderModel
 from keras_transformer.runtime import require_tensorflow
 
@@ -85,7 +84,6 @@ def export_generator(
     module.model_variables = [variable.value for variable in model.variables]
     signature = _named(source_spec, "source" if preprocess is None else "text")
     module.__call__ = tf.function(serve, input_signature=[signature], autograph=False)
-    module.resources = resources_of(module.__call__.get_concrete_function())
     with new_folder(folder) as temporary:
         save_module(module, temporary)
 

@@ -12,6 +12,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.generation.inputs import sampling_inputs
 from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
 from keras_transformer.interop.export_folder import Parts, export_folder, write_tokenizer
+from keras_transformer.keras_internals import resources_of
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
 from keras_transformer.text.preparation import pipeline, sentences
 
@@ -41,10 +42,12 @@ def write(
 
 def save_module(module: tf.Module, folder: Path) -> None:
     """Write `module`, with its `__call__` as the default signature."""
+    graph = module.__call__.get_concrete_function()
+    module.resources = resources_of(graph)  # the variables and tables of a user's own functions
     tf.saved_model.save(
         module,
         str(folder),
-        signatures=module.__call__.get_concrete_function(),
+        signatures=graph,
         options=tf.saved_model.SaveOptions(experimental_custom_gradients=False),
     )
 

@@ -151,7 +151,7 @@ class Translator:
         if split and not rules.enabled:
             raise InputError("An export splits sentences as part of preparing text, which is off.")
         if split is not None:
-            rules = dataclasses.replace(rules, split_sentences=split)
+            rules = rules.changed(split_sentences=split)
         parts = self.parts()._replace(preparation=rules)
         from keras_transformer.interop.export import export
 
@@ -203,7 +203,8 @@ class Translator:
             raise InputError(
                 "`translate` gives one text for each sentence. Use `translate_n_best`."
             )
-        preparation = self.preparation.with_options(read_glossary(glossary), protect, prepare)
+        rules = {"glossary": glossary, "protect": protect, "prepare": prepare}
+        preparation = self._take_preparation(options | rules)
         handling = TextHandling(
             preparation,
             self._count_tokens,
@@ -309,7 +310,9 @@ class Translator:
     def _take_preparation(self, options: dict[str, Any]) -> Preparation:
         glossary = read_glossary(options.pop("glossary", None))
         protect, prepare = options.pop("protect", ()), options.pop("prepare", None)
-        return self.preparation.with_options(glossary, protect, prepare)
+        rules = self.preparation.with_options(glossary, protect, prepare)
+        # With end tokens of the caller's own, a result is meant to stop short.
+        return rules if options.get("eos_id") is None else rules.changed(check=False)
 
     def _take_handling(self, options: dict[str, Any]) -> TextHandling:
         names = options.keys() & {field.name for field in dataclasses.fields(TextHandling)}

@@ -59,13 +59,13 @@ class Preparation(Profile):
     ) -> "Preparation":
         """With more terms and more patterns of spans, or switched on or off."""
         if not (glossary or protect):
-            return self if prepare in (None, self.enabled) else self._with(enabled=prepare)
+            return self if prepare in (None, self.enabled) else self.changed(enabled=prepare)
         if not (self.enabled if prepare is None else prepare):
             raise InputError(
                 "A glossary and --protect are part of preparing text, which is off. Give --prepare."
             )
         protect = [protect] if isinstance(protect, str | re.Pattern) else protect
-        changed = self._with(
+        changed = self.changed(
             enabled=True,
             protect=(*map(_checked_pattern, protect), *self.protect),
             glossary=tuple((dict(self.glossary) | dict(glossary or {})).items()),
@@ -73,9 +73,11 @@ class Preparation(Profile):
         _ = changed.terms  # refuse a faulty glossary now
         return changed
 
-    def _with(self, **changes: Any) -> "Preparation":
+    def changed(self, **changes: Any) -> "Preparation":
+        """A copy with other values for these fields."""
         changed = dataclasses.replace(self, **changes)
-        vars(changed)["spelling"] = self.spelling  # its tables take a while to make
+        if changes.keys().isdisjoint({"words", "from_corpus", "initial_capital"}):
+            vars(changed)["spelling"] = self.spelling  # its tables take a while to make
         return changed
 
     def translate(
