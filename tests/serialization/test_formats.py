@@ -21,6 +21,8 @@ EXPECTED = json.loads((V1 / "expected.json").read_text("utf-8"))
 MORE = json.loads((V1 / "expected_more.json").read_text("utf-8"))
 V2 = FIXTURES / "v2"
 SECOND = json.loads((V2 / "expected.json").read_text("utf-8"))
+V3 = FIXTURES / "v3"
+THIRD = json.loads((V3 / "expected.json").read_text("utf-8"))
 IDS = np.array([[2, 5, 6, 0]])
 
 
@@ -115,6 +117,41 @@ def test_an_export_of_format_2_has_its_glossary():
     output = python(caller, V2 / "ctranslate2", SECOND["sources"][0])
     # CTranslate2's search leaves the token out, so the term gets its place from the fallback.
     assert sorted(output.strip()) == sorted(SECOND["with_glossary"][0]) and "巴里" in output
+
+
+def test_a_model_folder_of_format_3():
+    translator = kt.Translator.load(V3 / "run")
+    scores = translator.score(THIRD["sources"], THIRD["targets"])
+    assert scores == pytest.approx(THIRD["scores"], abs=1e-3)
+    assert translator.translate(THIRD["sources"], 1) == THIRD["translations"]
+
+
+@pytest.mark.slow
+def test_a_run_of_format_3_resumes(tmp_path):
+    folder = shutil.copytree(V3 / "run", tmp_path / "run")
+    kt.train(kt.demo_pairs(4000), folder, steps=1501, **THIRD["options"])
+    assert norms_in(folder, 1501)[-5:] == pytest.approx(norms_in(V3 / "run", 1500)[-5:], rel=1e-2)
+
+
+@pytest.mark.peers
+def test_an_export_of_format_3():
+    *found, last = kt.Translator.load(V3 / "ctranslate2").translate(THIRD["sources"], 1)
+    assert found == THIRD["with_glossary"][:-1]
+    assert last.count("巴里") == last.count("max_seq_len") == 1
+
+
+@pytest.mark.parametrize("folder", [V1 / "run", V1 / "ctranslate2", V2 / "run", V2 / "ctranslate2"])
+def test_an_older_format_gets_the_characters_of_its_vocabulary(folder):
+    read = kt.Preparation.load(folder).source_of("Tom will sing 12 in Москва for €5")
+    assert read.startswith("Tom will sing ") and "Москва" not in read and "€" not in read
+
+
+def test_a_model_of_format_2_that_rewrites_numbers_still_reads_them(tmp_path):
+    folder = shutil.copytree(V2 / "run", tmp_path / "run")
+    stored = json.loads((folder / "preparation.json").read_text("utf-8"))
+    (folder / "preparation.json").write_text(json.dumps(stored | {"copy_letterless": False}))
+    rules = kt.Preparation.load(folder)
+    assert rules.translate(["28.02.2026"], lambda _: ["2026-02-28"]) == ["2026-02-28"]
 
 
 @pytest.mark.skipif(tf.__version__ < "2.22", reason="TensorFlow 2.22 wrote it")
