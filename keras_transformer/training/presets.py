@@ -89,7 +89,7 @@ class Recipe(_Checked):
         0.3,
         "Data augmentation: the share of aligned words to swap for similar ones, on both sides.",
         below=_UP_TO_1,
-        tiny="0.3; none with rare words, under three epochs or under 5,000 pairs",
+        tiny="0.3; 0.2 beside rare words; none under three epochs or 5,000 pairs",
     )
 
     num_layers: int = _option(MODEL, 4, "Encoder layers.", least=1, tiny=f"4{_GROWS}")

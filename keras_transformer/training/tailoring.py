@@ -32,6 +32,7 @@ _SHAPES: list[tuple[dict[str, int], float, float]] = [
 ]
 _VOCABULARIES = {512: 32_000, 256: 16_000, 192: 8192}  # the least for a width
 _WHOLE_WORDS_WITH_RARE = 0.97  # rare words are then seen often enough to learn a piece
+_SWAPS_BESIDE_RARE_WORDS = 0.2
 _MANY_EPOCHS = 3
 _PAIRS_TO_AUGMENT = 5000  # in fewer, most words occur too seldom to tell which are alike
 _PAIRS_FOR_RARE_WORDS = 80_000  # at the most: with synthetic ones, these fit the varied shard
@@ -80,7 +81,7 @@ def tailor(recipe: Recipe, fixed: Mapping[str, Any], facts: Facts) -> dict[str, 
     if facts.pairs > _PAIRS_FOR_RARE_WORDS:
         choose(rare_words=0.0)
     if recipe.rare_words:
-        choose(swaps=0.0)  # they add nothing to those
+        choose(swaps=min(recipe.swaps, _SWAPS_BESIDE_RARE_WORDS))
         choose(vocab_size=max(facts.vocab_size_with_rare_words, recipe.vocab_size or 0))
     if (recipe.vocab_size or 0) < 3 * recipe.sampled_pieces:  # a sample would save no time
         choose(sampled_pieces=0)

@@ -35,7 +35,7 @@ def test_dropout_grows_with_the_epochs_and_the_batch_with_the_run():
 
 def test_only_a_corpus_that_is_seen_again_gets_swaps_focus_and_more_decay():
     once, often, always = (chosen(pairs) for pairs in (1_000_000, 30_000, 500))
-    assert once["swaps"] == always["swaps"] == often["swaps"] == 0  # the last has rare words
+    assert once["swaps"] == always["swaps"] == 0 < often["swaps"]
     assert "swaps" not in chosen(30_000, "small") | chosen(200_000, minutes=100)
     assert "embedding_decay" not in once
     assert once["focus"] == 0 and "focus" not in often
