@@ -49,7 +49,7 @@ _PICTURE = (
 )
 EMOJI = rf"(?:(?:{_PICTURE})[\x{{fe0e}}\x{{fe0f}}\x{{200d}}\x{{e0020}}-\x{{e007f}}]*)+"
 NONCHARACTER = r"[\x{fdd0}-\x{fdef}]"  # the reserved tokens are among these
-_SPACED_NUMBER = r"\b\d{1,3}(?:[^\PZ ]\d{3})+\b"  # its narrow spaces must stay as they are
+_SPACED_NUMBER = r"\b\d{1,3}(?:[^\PZ ]\d{3})+\b(?:[.,]\d+)?"  # its narrow spaces must stay
 _PER_CENT = r"\d%[a-z]{2,}"  # "5%ige" has no placeholder
 # What is a span whatever the corpus holds. It may have spaces or full stops inside.
 MARKUP = "|".join(

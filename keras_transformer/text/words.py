@@ -1,6 +1,7 @@
 """Cutting a corpus's texts into words quickly. RE2's Python binding is slow for each match."""
 
 import re
+from collections.abc import Iterable
 
 import regex
 
@@ -13,6 +14,13 @@ _WORD = regex.compile(
     "(" + re.sub(r"\\x\{(\w+)\}", lambda code: chr(int(code[1], 16)), patterns.WORD) + ")"
 )
 _ASCII_WORD = re.compile(r"([A-Za-z0-9]+(?:_+[A-Za-z0-9]+)*)")
+
+
+def different(texts: Iterable[str]) -> list[str]:
+    """One of each set of `texts` that differ only in case, spaces and the usual punctuation."""
+    return list(
+        {text.lower().encode().translate(None, b" .,;:!?'\"()-"): text for text in texts}.values()
+    )
 
 
 def split_words(text: str) -> list[str]:

@@ -43,6 +43,7 @@ def found_in(folder):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     pairs = [*kt.demo_pairs(300), PRIVATE, PRIVATE]  # a repeated pair is still one
+    pairs += [(PRIVATE[0].replace(".", end), PRIVATE[1]) for end in ("!", "")]
     folder = tmp_path_factory.mktemp("private") / "run"
     kt.train(pairs, folder, valid_pairs=kt.demo_pairs(3, seed=1), steps=1, **SMALL)
     return folder

@@ -55,6 +55,8 @@ def attempts(rules, text, model):
         ["Dr. Lee and Mrs. J. Smith run, e.g. At No. 5 on Jan. 3.", "So do I.", "2 dogs sit."],
         ['"Stop!" he says.', "a dog runs.", "a cat sits!", "why?"],
         ["See www.example.org/a. or `A. B` and 3.5 kg.", "(It is big.)", "<b>Run.</b>", "Sit"],
+        ["He takes vitamin D.", "The dog is on Main St.", "He saw J. A. Brown in the U.S. Army."],
+        ["A dog runs.[1]", "Ein Hund, z. B. Rex, kostet 5 Mio. Euro."],
         ["A dog runs .", "A cat sits ."],
         ["कुत्ता दौड़ता है।", "बिल्ली सोती है।"],
     ],
@@ -65,6 +67,8 @@ def test_sentences_are_found(parts):
 
 def test_what_stands_between_sentences():
     assert split("狗跑。“猫睡！”鸟飞") == ["狗跑。", "“猫睡！”", "鸟飞"]
+    assert split("他是谁?我不知道") == ["他是谁?", "我不知道"] and len(split("see a?b=c")) == 1
+    assert split("A dog.<br>A cat\n\nA bird") == ["A dog.<br>", "A cat\n\n", "A bird"]
     text = " A dog runs.  A cat sits.\n\nA bird flies. "
     assert NUMBERS.translate([text], lambda x: x) == [text.replace("  ", " ")]
     assert NUMBERS.translate(["A dog. A cat."], lambda x: ["狗。", "猫。"]) == ["狗。猫。"]
@@ -122,6 +126,7 @@ def test_a_kind_that_the_targets_rewrite_is_left_to_the_model():
         ("7 and 7", "7 und", False),
         ("Take 8.4 ml", "8,4 ml", True),
         ("Take 8.4 ml", "84 ml", False),
+        ("to 01234", "an 1234", False),
         ("0.125 l", "125 l", False),
         ("1,234,567.5 m", "1 234 567,5 m", True),
         ("12 500 m", "12.500 m", True),
@@ -140,7 +145,9 @@ def test_a_kind_that_the_targets_rewrite_is_left_to_the_model():
 )
 def test_the_check(source, result, passes):
     rules = kt.Preparation(adds_numbers=False, length_ratio=1.2, length_tolerance=1.8)
-    [fault] = check.faults(PYTHON, rules, PYTHON.array([source]), PYTHON.array([result]))
+    [fault] = check.faults(
+        PYTHON, rules, PYTHON.array([source]), PYTHON.array([result]), np.zeros(1, int)
+    )
     assert (fault == check.NONE) == passes
 
 
@@ -162,6 +169,19 @@ def test_a_changed_number_is_retried_as_a_span():
         ["A dog runs to a_b over", "A dog runs to over"],
         False,
     )
+
+
+def test_a_changed_number_does_not_pass_beside_its_span():
+    rules = kt.Preparation.for_vocabulary(["▁take"])
+    assert attempts(rules, "Take 0.125 mg.", lambda _: "Nimm 125 mg.")[2]
+
+
+def test_a_sentence_with_more_spans_than_tokens_is_translated_in_clauses():
+    text = "He says " + ", ".join(f"{number} dog" for number in range(100, 114)) + "."
+    found, read, named = attempts(NUMBERS, text, str)
+    assert (found, read[-1], named) == (text, "_ dog.", False)
+    without_tokens = dataclasses.replace(NUMBERS, reserved_tokens=False, alphabet="a-zA-Z,. ")
+    assert attempts(without_tokens, text, str)[0] == text
 
 
 def test_a_result_that_drops_a_clause_is_retried_in_clauses():

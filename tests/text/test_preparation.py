@@ -22,7 +22,7 @@ from keras_transformer.text.strings import PYTHON, compiled
 pytestmark = pytest.mark.filterwarnings("ignore::keras_transformer.FailedCheckWarning")
 
 SENTENCE = "A dog and Tom saw the small dog on a beach in the Café"
-ENDS = [".", ', "the quick fox" (a jumpy vizor-wig); yes: no/no?', "'s 0123456789!"]
+ENDS = [" yet.", ', "the quick fox" (a jumpy vizor-wig); yes: no/no?', "'s 0123456789!"]
 RULES = preparation_for([(SENTENCE + end, SENTENCE + end) for end in ENDS], reserved_tokens=True)
 NAMES = dataclasses.replace(RULES, names=True)
 NO_TOKENS = kt.Preparation()
@@ -58,6 +58,7 @@ ODD = [
         "Нижний Новгород",
         "e.g.",
     ),
+    *("1 1/2", "3．5", "10 – 20", "60 km/h", "12\xa0500,75", ".NET", "en-US", "a_b c_d", "–5"),
     *("[X0X]", "%#@days@", "$(PRODUCT_NAME)", "{amount, number, currency}", ":count", "%1%"),
     *("%<count>d", "{0:dd MMM yyyy}", "%10", "{n, plural, one {# dog} other {# dogs}}", "5%ige"),
 ]
@@ -149,6 +150,7 @@ def test_what_the_corpus_did_not_teach_is_one_span(token):
         ("a **small** dog", "ein❶ kleiner❷ Hund", "ein **kleiner** Hund"),
         ("a dog—a fox", "ein Hund❶ ein Fuchs", "ein Hund—ein Fuchs"),
         ("a dog in the U.S.", "ein Hund in den ①.", "ein Hund in den U.S."),
+        ("[Dog barks] a fox", "Hund bellt❶ ein Fuchs", "[Hund bellt] ein Fuchs"),
         ("on May 5", "5月①日", "5月5日"),
     ],
 )

@@ -16,14 +16,14 @@ from keras_transformer.text.strings import Array, Strings
 NONE, CHANGED_TOKEN, GARBLED = range(3)
 
 _NUMBER = r"\b\d{1,3}(?:\pZ\d{3})+\b(?:[.,]\d+)?|\p{Nd}+(?:[.,]\p{Nd}+|['’]\d{3})*"
-_QUANTITY = rf"^{NUMBER_SIGN}*(?:\d+(?:[.,'’ ]\d{{3}})*(?:[.,]\d+)?[-–:]?)+{NUMBER_SIGN}*$"
+_QUANTITY = rf"^{NUMBER_SIGN}*(?:\d+(?:[.,'’ ]\d{{3}})*(?:[.,]\d+)?(?: ?[-–] ?|:)?)+{NUMBER_SIGN}*$"
 _LONGEST_LOOP = 8  # words
 _LONG_WORD = r"[A-Za-z\xc0-\x{5ff}]{18,}"
 _SLACK = 16  # bytes. The lengths of short texts vary more
 
 
-def faults(ops: Strings, profile: Profile, sources: Array, results: Array) -> Array:
-    """The fault of each of the `results` of these prepared `sources`."""
+def faults(ops: Strings, profile: Profile, sources: Array, results: Array, earlier: Array) -> Array:
+    """The fault of each of the `results` of these prepared `sources`, after an `earlier` one."""
 
     def changed(rows: Array) -> Array:
         tokens, owners = ops.matches(ops.take(sources, rows), profile.tokens.pattern)
@@ -34,7 +34,12 @@ def faults(ops: Strings, profile: Profile, sources: Array, results: Array) -> Ar
         )
         return ops.any_by(lost, owners, ops.size(rows))
 
+    def invents(rows: Array) -> Array:
+        return ops.has(ops.take(results, rows), r"\d") & ~ops.has(ops.take(sources, rows), r"\d")
+
     has_changed = ops.among(ops.has(sources, profile.tokens.hint), changed)
+    if not profile.adds_numbers:  # a model that changed a number may write that beside its span
+        has_changed = has_changed | ops.among(has_changed_token(earlier), invents)
     looping = ops.among(_loops(ops, results), lambda rows: ~_loops(ops, ops.take(sources, rows), 2))
     garbled = looping | ~_has_plausible_length(ops, profile, sources, results)
     return fault(ops, has_changed, garbled & (sources != ""))
@@ -91,7 +96,7 @@ def missing(
 def numbers(ops: Strings, texts: Array) -> tuple[Array, Array]:
     """The numbers in `texts`, each written in one way, and their rows."""
     found, rows = ops.matches(texts, _NUMBER)
-    found = ops.sub(ops.sub(found, r"^0+(\d)", r"\1"), r"[.,'’\pZ](\d{3})\b", r"\1")
+    found = ops.sub(ops.sub(found, r"^0(\d)$", r"\1"), r"[.,'’\pZ](\d{3})\b", r"\1")
     return ops.sub(found, ",", "."), rows
 
 

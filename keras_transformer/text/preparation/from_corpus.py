@@ -21,7 +21,7 @@ from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.preparation.spans import families_of
 from keras_transformer.text.reserved import FAMILIES, seat_marks
 from keras_transformer.text.strings import PYTHON
-from keras_transformer.text.words import LEAST_TEXTS, split_words
+from keras_transformer.text.words import LEAST_TEXTS, different, split_words
 
 _MAX_WORDS = 50_000
 _PAIRS_FOR_KINDS = 5000  # of those that have any token
@@ -58,7 +58,7 @@ def preparation_for(
         # Of a much larger corpus, the model knows many words that the sample lacks.
         names=reserved_tokens and 2 * len(sample) > corpus_pairs and _copies_names(sample),
         copy_letterless=20 * spelled_out < len(pairs),
-        abbreviations=_abbreviations(sources),
+        abbreviations=_abbreviations(different(sources), words),
         adds_numbers=_adds_numbers(some),
         length_ratio=ratio,
         length_tolerance=tolerance,
@@ -112,7 +112,7 @@ def _common_words(texts: Sequence[str]) -> tuple[str, ...]:
     """The words that several `texts` have, in each usual case, in an order that says nothing."""
     in_texts: collections.Counter[str] = collections.Counter()
     counts: collections.Counter[str] = collections.Counter()
-    for text in texts:
+    for text in different(texts):
         if not text.isupper() and (words := split_words(text)[1::2]):
             in_texts.update(set(map(str.lower, words)))
             counts.update(words[1:])
@@ -173,7 +173,7 @@ def _taught_kinds(
     return tuple(taught.items())
 
 
-def _abbreviations(texts: Sequence[str]) -> tuple[str, ...]:
+def _abbreviations(texts: Sequence[str], words: Sequence[str]) -> tuple[str, ...]:
     """The words whose full stop stands within lines far more often than at their ends."""
     within: collections.Counter[str] = collections.Counter()
     for text in texts:
@@ -193,7 +193,8 @@ def _abbreviations(texts: Sequence[str]) -> tuple[str, ...]:
         counts.update(candidates.intersection(text.lower().split()))
     found = [word for word in candidates if within[word] > 2 * counts[word]]
     numbers = sum(bool(re.search(r"[^\W\d] \d\d?\. \w", text)) for text in texts if ". " in text)
-    return tuple(sorted(found + ["#"] * (numbers > 2 * ends_lines + 2)))
+    is_german = 5 * sum(map(str.istitle, words)) > 2 * len(words)  # "am 3. Mai"
+    return tuple(sorted(found + ["#"] * (is_german or numbers > 2 * ends_lines + 2)))
 
 
 def _lengths(pairs: Sequence[Pair]) -> tuple[float, float]:

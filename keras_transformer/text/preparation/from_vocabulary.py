@@ -45,6 +45,7 @@ def inferred(pieces: Sequence[str], source_prefix: str = "") -> dict[str, Any]:
         "language_tokens": any(re.fullmatch(LANGUAGE_TOKEN, piece) for piece in pieces),
         "split_sentences": translates,
         "check": translates,
+        "adds_numbers": not set("月월").isdisjoint("".join(pieces)),  # months are numbers there
     } | usual_quotes(ranks)
 
 

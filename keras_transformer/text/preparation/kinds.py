@@ -34,7 +34,7 @@ _GLUED = rf"(?:[^{_NO_WORD}]|{_CODE_SIGN}|{NUMBER_SIGN})"
 _SYMBOL = rf"[^\pL\pM\pN\pZ\pC{PUNCTUATION}{_RESERVED}]"
 # In a text without a match of this, every token is an ordinary word.
 _HINT = rf"[^\pL\pM {PUNCTUATION}]|[.:/][\pL.:/]|\p{{Ll}}\p{{Lu}}|[!?]{{2}}|\(\)|--|\B-[a-z]"
-_HINT += "|[:;]-?[()]"
+_HINT += "|[:;]-?[()]|-[A-Z]{2}"
 
 
 def _pattern(alphabet: str) -> str:
@@ -44,15 +44,17 @@ def _pattern(alphabet: str) -> str:
     in_code = rf"{_CODE_SIGN}|{_LETTER}(?:\.|::?){_LETTER}|/\w+/|\p{{Ll}}\p{{Lu}}|[a-z]\d"
     in_code += r"|\w\(\)|\w\[\w*\]|\w\*\w"
     in_code += rf"|[^\PL{_UNSPACED_BLOCKS}{alphabet}]" * bool(alphabet)
-    opens_code = r"\B(?:\.\.?/\w|(?:\*?\.|[:/]|--)[a-z])"
-    opens_number = rf"{NUMBER_SIGN}*(?:\b\d{{1,3}}(?: \d{{3}})+\b|\B(?:[-−.]|[<>]=?)\p{{Sc}}?\d)"
+    opens_code = r"\B(?:\.\.?/\w|(?:\*?\.|[:/]|--)[a-z]|\.[A-Z]{2})|\b[a-z]{2}-[A-Z]{2}\b"
+    opens_number = rf"{NUMBER_SIGN}*(?:\b\d{{1,3}}(?: \d{{3}})+\b|\B(?:[-−–.]|[<>]=?)\p{{Sc}}?\d)"
+    # "1 1/2", "10 – 20" and "60 km/h" would be torn apart.
+    quantity = r"[．，：]\d| \d+/\d| ?[-–] ?\d| [a-zµ]{1,3}/[A-Za-z]{1,3}\b"
     kinds = [
         r"\[[^\s\[\]a-z]{1,40}\]|\B:\w+:\B|\B-[a-z]\b|\B[:;]-?[()]\B",  # [X0X], :smile:, -v, :-)
         r"\b(?:[A-Za-z]\.){2,}\B",  # e.g.
         rf"(?:{opens_code}|{start}(?:{in_code}))(?:{goes_on}|-\w)*",
         # The words of "10-year-old" are to be translated, but "10-4" and "10-B" are whole.
         rf"(?:{opens_number}|{start}(?:[^\PN{_UNSPACED_BLOCKS}]|{NUMBER_SIGN}))"
-        rf"(?:{goes_on}|(?:-\w+)*[-–]\w*\d|-[A-Z]+\b)*",
+        rf"(?:{goes_on}|{quantity}|(?:-\w+)*[-–]\w*\d|-[A-Z]+\b)*",
         rf"(?:-*{_SYMBOL})+|\.{{2,}}|[!?]{{2,}}|-{{2,}}",
     ]
     if alphabet:

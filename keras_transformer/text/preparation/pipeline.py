@@ -98,10 +98,11 @@ def _once(
         # A prefix stays as it was given.
         return found if tokens is None else found._replace(capitals=False)
 
-    sources, has_guess = ops.for_each(
+    nowhere = ops.full([count], False)
+    sources, has_guess, is_crowded = ops.for_each(
         ops.find(is_odd),
-        lambda row: ((found := prepared(row)).text, found.has_guess),
-        (texts, ops.full([count], False)),
+        lambda row: ((found := prepared(row)).text, found.has_guess, found.is_crowded),
+        (texts, nowhere, nowhere),
     )
     outputs, scores, confidences = search(sources)
     outputs = clean_each(ops, ops.reshape(outputs, [-1]))
@@ -116,9 +117,13 @@ def _once(
     if profile.check:
         if profile.language_tokens:
             sources = ops.sub(sources, f"{LANGUAGE_TOKEN} ?", "")
-        faults = check.faults(ops, profile, ops.take(sources, rows), outputs)
+        earlier = ops.take(earlier_faults, rows)
+        faults = check.faults(ops, profile, ops.take(sources, rows), outputs, earlier)
         faults = ops.reshape(faults, [count, n_best])
-    confidences = ops.where(has_guess[:, None], GUESS * confidences, confidences)
+        # A crowded sentence is tried in clauses, for which the tokens may be enough.
+        wants_clauses = is_crowded & (earlier_faults == check.NONE)
+        faults = ops.where(wants_clauses[:, None], check.GARBLED, faults)
+    confidences = ops.where((has_guess | is_crowded)[:, None], GUESS * confidences, confidences)
     confidences = ops.where(faults == check.NONE, confidences, 0.0)
     return Results(ops.reshape(results, [count, n_best]), scores, confidences, faults[:, 0])
 

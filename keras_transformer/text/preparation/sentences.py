@@ -7,19 +7,24 @@ from keras_transformer.text.cleaning import LANGUAGE_TOKEN
 from keras_transformer.text.preparation.profile import Profile
 from keras_transformer.text.strings import PYTHON, Array, Strings
 
-_CLOSERS = r"""(?:["'’”“»«)\]）」』*_]|</\w[\w:-]*>| »)*"""  # they belong to what they end
+_CLOSERS = r"""(?:["'’”“»«)\]）」』*_]|</\w[\w:-]*>| »|\[\d+\])*"""  # they belong to what they end
 _WIDE_STOPS, _WIDE_COMMAS = "。！？｡", "，；：、"
 _END = rf"[{_WIDE_STOPS}]+(?:[’”)）」』]|</\w[\w:-]*>)*{patterns.SPACE}*"
-_END += rf"|[{patterns.STOPS}]+{_CLOSERS}{patterns.SPACE}+"
+_BLOCK_END = "<br ?/?>|</(?:p|li|div|td|h[1-6])>"
+_END += (
+    rf"|[{patterns.STOPS}]+{_CLOSERS}(?:{patterns.SPACE}+|(?:{_BLOCK_END})\s*)|\s*\n\r?\n\s*|[!?]+"
+)
 _PAUSE = rf"[,;:–—]{patterns.SPACE}+|[{_WIDE_COMMAS}]"
 _WORD = r"[\pL\pM\pN]+(?:\.[\pL\pM\pN]+)*"
-# Short forms that a corpus may lack: an initial, "e.g", a title without a vowel, and a few more.
+_TITLE = r"^(?:Mrs?|MRS?|Ms|Dr|DR|Prof|Rev|Gen|Col|Capt|Hon|Mme|Mlle|Sra?|vs|cf|ca|incl|bzw)$"
+# Short forms that may also end a sentence: an initial, "e.g", a word without a vowel, a few more.
 _SHORT_FORM = (
-    r"^(?:[^\P{Lu}I]|\pL{1,2}(?:\.\pL{1,2})+|[B-DF-HJ-NP-TV-Z][b-df-hj-np-tv-xz]{1,3}"
-    r"|MRS?|DR|Prof|Rev|Gen|Col|Capt|Hon|Mme|Mlle|Sra|vs|cf|ca|approx|incl|bzw)$"
+    r"^(?:[^\P{Lu}I]|[b-z]|\pL{1,2}(?:\.\pL{1,2})+|[B-DF-HJ-NP-TV-Z][b-df-hj-np-tv-xz]{1,3}"
+    r"|approx|Mio)$"
 )
+_OPENER = r"^(?:The[ny]?|There|Th(?:is|at|ese)|An?|I|It|S?[Hh]e|We|You|But|When|What)[ ,']"
 _BEFORE_A_NUMBER = (
-    r"^[a-z]$|(?i)^(?:nos?|nr|pp|art|ch|eq|fig|sec|tel|vol|jan|feb|mar|apr|aug|sept?|oct|nov|dec)$"
+    r"(?i)^(?:nos?|nr|pp|art|ch|eq|fig|sec|tel|vol|jan|feb|mar|apr|aug|sept?|oct|nov|dec)$"
 )
 
 
@@ -73,14 +78,21 @@ def _ends_a_sentence(
 ) -> Array:
     word = ops.sub(before, rf"(?s)^.*?({_WORD})? ?$", r"\1")
     key = ops.sub(ops.lower(word), r"^\d\d?$", "#")
+    # After "vitamin D." a small word with a capital starts a sentence, and a name does not.
+    following = ops.lower(ops.sub(after, r"(?s)^(?:(\p{Lu}\p{Ll}{0,2}) )?.*", r"\1"))
+    is_small = (ops.look_up(" " + following, profile.spelling.forms) == following) & (
+        following != ""
+    )
     is_short = ops.has(word, _SHORT_FORM) | (ops.look_up(key, profile.abbreviated) != "")
+    is_short = (is_short & ~is_small & ~ops.has(after, _OPENER)) | ops.has(word, _TITLE)
     is_short = is_short | (ops.has(word, _BEFORE_A_NUMBER) & ops.has(after, r"^\d"))
     is_full_stop = ops.has(marks, rf"^\.{patterns.SPACE}")
     goes_on = ops.has(after, r"^\p{Ll}+(?:$|[^\p{Lu}\p{Ll}])") & profile.initial_capital
     # Not everyone types capitals, but `"Stop!" he said` is one sentence.
     is_word = (ops.look_up(" " + key, profile.spelling.forms) != "") | ops.has(word, r"\pL{5}")
     is_plain_end = ops.where(is_full_stop, is_word, ops.has(marks, rf"^[!?]+{patterns.SPACE}"))
-    return ~(is_full_stop & is_short) & (~goes_on | is_plain_end)
+    is_inside = ops.has(marks, "^[!?]+$") & ~ops.has(after, rf"^[{patterns.UNSPACED}]")  # a?b=c
+    return ~(is_full_stop & is_short) & (~goes_on | is_plain_end) & ~is_inside
 
 
 def join(ops: Strings, translations: Array, rows: Array, count: Array) -> Array:
@@ -89,7 +101,7 @@ def join(ops: Strings, translations: Array, rows: Array, count: Array) -> Array:
     The full-width marks of Chinese and Japanese get none.
     """
     flat = ops.reshape(translations, [-1])
-    closed = ops.has(flat, rf"(?:^|\s|[{_WIDE_STOPS}{_WIDE_COMMAS}）」』][”’\"]?)$")
+    closed = ops.has(flat, rf"(?:^|\s|{_BLOCK_END}|[{_WIDE_STOPS}{_WIDE_COMMAS}）」』][”’\"]?)$")
     closed = ops.reshape(closed, [ops.size(rows), -1])
     is_last = rows != ops.after(rows, -1)
     return ops.join_by(translations + ops.where(closed | is_last[:, None], "", " "), rows, count)

@@ -43,7 +43,8 @@ def take_out(
     families = ops.where(terms, _WORD, families_of(ops, texts))
     is_punctuation = (families == _MARK) & ops.has(texts, f"^{_PUNCTUATION}$")
     opens = is_punctuation & ((before == " ") | (before == "")) & (after != " ") & (after != "")
-    opens = opens | ops.has(texts, patterns.OPENING_TAG)
+    starts_clause = (before == " ") & ops.has(ops.before(before, ""), "^[,;:]$")
+    opens = opens | ops.has(texts, patterns.OPENING_TAG) | (starts_clause & (families != _MARK))
     # Punctuation at either end has a certain place, so the model need not see it.
     passes = is_span & ~(is_punctuation & ((places == 0) | (places == ops.size(units) - 1)))
     for number, family in enumerate(FAMILIES if with_tokens else ()):
@@ -60,6 +61,11 @@ def take_out(
     divides = divides & ((families == _MARK) | (units == HOLE))
     text = seat_marks(ops, ops.join(ops.where(divides, units + " ", units)))
     return _tidy(ops, ops.sub(text, HOLE, "")), spans
+
+
+def is_crowded(ops: Strings, spans: Spans) -> Array:
+    """Whether there are too many of one family for its tokens, so that their places are guessed."""
+    return ops.count((spans.tokens == HOLE) & (spans.before != "") & (spans.after != "")) > 0
 
 
 def is_mark(ops: Strings, texts: Array) -> Array:
@@ -111,8 +117,10 @@ def put_back(ops: Strings, translation: Array, spans: Spans) -> Array:
     is_stop = is_stop | ops.has(texts, r"\pL\.$")
     gaps = ops.where(ops.concat([[False], is_stop]), ops.sub(gaps, f"^{stops}", ""), gaps)
     # Punctuation that joined two words, as in "and/or", joins them again.
-    joins = ops.has(texts, f"^{_PUNCTUATION}$") & ops.has(was_before, patterns.LETTER)
-    joins = joins & ops.has(was_after, patterns.LETTER)
+    word = f"{patterns.LETTER}|[{WORDS.tokens}{SLOTS.tokens}]"
+    joins = (
+        ops.has(texts, f"^{_PUNCTUATION}$") & ops.has(was_before, word) & ops.has(was_after, word)
+    )
     gaps = ops.where(ops.concat([[False], joins]), ops.sub(gaps, "^ ", ""), gaps)
     before, after = gaps[:-1], gaps[1:]
 
@@ -148,7 +156,7 @@ def _keep_sound_tokens(ops: Strings, translation: Array, spans: Spans) -> tuple[
     sound = place > 0
     for number, family in enumerate(FAMILIES):
         if family.ordered:
-            members = spans.families == number
+            members = (spans.families == number) & (spans.tokens != HOLE)
             order = ops.concat([[0], ops.select(place, members)])
             sound = sound & ~(members & (ops.count(order[1:] <= order[:-1]) > 0))
     opens = ops.count(first & spans.opens[None], 1) > 0

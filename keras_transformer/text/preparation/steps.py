@@ -12,6 +12,7 @@ from keras_transformer.text.preparation.names import find_names
 from keras_transformer.text.preparation.profile import Profile
 from keras_transformer.text.preparation.spans import (
     Spans,
+    is_crowded,
     is_mark,
     put_back,
     take_out,
@@ -36,6 +37,7 @@ class Prepared(NamedTuple):
     capitals: Array
     turkish: Array  # whether it was read with the dotless ı
     has_guess: Array  # whether a word is copied that may have needed translating
+    is_crowded: Array  # whether it has more spans than the model has tokens for
     spans: Spans
 
 
@@ -125,7 +127,8 @@ def prepare(
     with_terms = ops.join(ops.where(units == HOLE, texts, units))
     untranslated = ops.where(ops.count(terms) > 0, with_terms, body)
     source = ops.where(has_text | (is_rewritten & ops.has(source, r"\d")), language + source, "")
-    return Prepared(source, untranslated, start, end, capitals, turkish, has_guess, spans)
+    crowded = is_crowded(ops, spans) & (source != "") & profile.reserved_tokens
+    return Prepared(source, untranslated, start, end, capitals, turkish, has_guess, crowded, spans)
 
 
 def find_spans(
@@ -152,11 +155,12 @@ def find_spans(
     is_span = is_span | is_markup | (is_bracket & ops.has(ops.join(prose), _LONE_MARK))
     is_rewritten = ops.count(is_token & ~is_span & (treatment != COPIED)) > 0
 
-    # What touches stays together, as "a_{b}" does, and so do the words of a foreign script.
-    parts, is_span = (ops.select(x, parts != "") for x in (parts, is_span))
-    foreign = is_span & ops.has(parts, _foreign_letter(profile))
-    is_span = is_span | ((parts == " ") & ops.before(foreign, False) & ops.after(foreign, False))
+    # What touches stays together, as "a_{b}" does, and so do tokens with only a space between.
+    parts, is_span, is_token = (ops.select(x, parts != "") for x in (parts, is_span, is_token))
     sticks = ops.among(is_span, lambda places: ~is_mark(ops, ops.take(parts, places)))
+    is_token = is_token & sticks
+    between = (parts == " ") & ops.before(is_token, False) & ops.after(is_token, False)
+    is_span, sticks = is_span | between, sticks | between
     starts = ~(sticks & ops.before(sticks, False))
     parts = ops.join_by(parts, ops.running_count(starts) - 1, ops.count(starts))
     return parts, ops.select(is_span, starts), is_rewritten

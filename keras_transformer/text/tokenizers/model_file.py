@@ -7,7 +7,7 @@ from typing import Any
 import sentencepiece
 from google.protobuf import descriptor_pb2, message_factory, text_format
 
-from keras_transformer.text.words import LEAST_TEXTS
+from keras_transformer.text.words import LEAST_TEXTS, different
 
 # The fields of SentencePiece's model that are changed here; protobuf carries the others along.
 # That package's own `sentencepiece_model_pb2` needs a newer protobuf than TensorFlow 2.19 allows.
@@ -41,7 +41,7 @@ def without_rare_pieces(model: bytes, texts: Iterable[str]) -> bytes:
     """
     processor = sentencepiece.SentencePieceProcessor(model_proto=model)
     rows: dict[int, set[int]] = collections.defaultdict(set)  # the first few texts of each piece
-    for row, ids in enumerate(processor.encode(list(set(texts)))):
+    for row, ids in enumerate(processor.encode(different(texts))):
         for token in ids:
             if len(some := rows[token]) < LEAST_TEXTS:
                 some.add(row)
