@@ -6,14 +6,16 @@ end a sentence by themselves, so every system is held to the same number of toke
 
 import argparse
 import json
-import pickle
 import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import turns
 
 import keras_transformer as kt
+from keras_transformer.data.alignment import Aligner
+from keras_transformer.data.batching import Sequences
 
 WORKER = Path(__file__).with_name("decoding_worker.py")
 SENTENCES = {"tiny": 1000, "classic": 500, "base": 100}
@@ -27,13 +29,15 @@ def untrained(size: str, tokenizer: kt.Tokenizer) -> kt.Translator:
 
 
 def write_shortlists(translator: kt.Translator, pairs: list[tuple[str, str]], folder: Path) -> None:
-    """Ours for each batch, and the same links as CTranslate2's vocabulary map."""
+    """Ours from the targets, and CTranslate2's vocabulary map from the aligned words."""
     sources, targets = zip(*pairs, strict=True)
-    lexicon, pieces = translator.make_shortlist(targets, sources), translator.tokenizer.vocabulary
-    (folder / "lexicon.pickle").write_bytes(pickle.dumps(lexicon))
-    rows = {"": (-lexicon.shares).argsort()[:500]}  # these are always allowed
-    for piece, ids, chances in zip(pieces, lexicon.translations, lexicon.chances, strict=True):
-        rows[piece] = ids[chances > 0.02]
+    (folder / "shortlist.json").write_text(json.dumps(sorted(translator.make_shortlist(targets))))
+    tokenizer, pieces = translator.tokenizer, translator.tokenizer.vocabulary
+    sides = [Sequences.of(tokenizer.encode(list(side))) for side in (sources, targets)]
+    links = Aligner(*sides, len(pieces)).counts.toarray()
+    rows = {"": (-np.bincount(sides[1].ids)).argsort()[:500]}  # these are always allowed
+    for piece, counts in zip(pieces, links, strict=True):
+        rows[piece] = np.flatnonzero(counts > 0.02 * counts.sum())
     lines = (
         f"{key}\t{' '.join(pieces[i] for i in ids)}\n" for key, ids in rows.items() if len(ids)
     )
@@ -74,10 +78,10 @@ def main() -> None:
 
 
 def run(size: str, folder: Path, rounds: int) -> None:
-    names = ["ours", "configured", "whole", "shortlist", "lexicon", "xla", "uncached"]
+    names = ["ours", "configured", "whole", "shortlist", "xla", "uncached"]
     names += ["ct2_batches", "ct2_threads", "ct2_int8", "ct2_map"]
     workers = [turns.Worker(sys.executable, WORKER, name, folder) for name in names]
-    ours, configured, whole, short, lexicon, xla, uncached, batches, threads, int8, mapped = workers
+    ours, configured, whole, short, xla, uncached, batches, threads, int8, mapped = workers
     both = {
         "keras_transformer, from plain Python": ours,
         "Ours after `configure_cpu`": configured,
@@ -88,7 +92,6 @@ def run(size: str, folder: Path, rounds: int) -> None:
     with_shortlist = both | {
         "Ours without the model's own shortlist": whole,
         "Ours with a shortlist": short,
-        "Ours with a shortlist for each batch": lexicon,
         "CTranslate2 with a vocabulary map": mapped,
     }
     turns.compare(

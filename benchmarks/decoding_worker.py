@@ -2,10 +2,8 @@
 
 import functools
 import json
-import pickle
 import sys
 from pathlib import Path
-from typing import Any
 
 import turns
 
@@ -53,16 +51,15 @@ def ctranslate2(
 
 
 def main(system: str, folder: Path) -> None:
-    def lexicon() -> Any:  # on demand: release.py writes none, as older commits could not read it
-        return pickle.loads((folder / "lexicon.pickle").read_bytes())
+    def shortlist() -> frozenset[int]:
+        return frozenset(json.loads((folder / "shortlist.json").read_text()))
 
     translate = {
         "ours": lambda: ours(folder),
         "configured": lambda: ours(folder, configured=True),
         "whole": lambda: ours(folder, whole=True),
         "xla": lambda: ours(folder, jit_compile=True),
-        "shortlist": lambda: ours(folder, shortlist=frozenset({*lexicon()})),
-        "lexicon": lambda: ours(folder, shortlist=lexicon()),
+        "shortlist": lambda: ours(folder, shortlist=shortlist()),
         "uncached": lambda: ours(folder, use_cache=False),
         "ct2_batches": lambda: ctranslate2(folder, usable_cores(), 1),
         "ct2_threads": lambda: ctranslate2(folder, 1, usable_cores()),

@@ -24,7 +24,7 @@ encoder = keras.Sequential(
         keras.layers.Conv2D(16, 4, strides=2, padding="same", activation="relu"),
         keras.layers.Conv2D(32, 4, strides=4, activation="relu"),  # a grid of 2 x 2
         keras.layers.Reshape((4, 32)),  # as a sequence of four cells
-        kt.PositionalEmbedding(None, 32),  # each of which knows where it is
+        kt.PositionalEmbedding(None, 32, pad_id=None),  # each knows where it is; none is padding
     ]
 )
 model = kt.Transformer(1, 32, 4, 64, None, tokenizer.vocab_size, max_seq_len=16, encoder=encoder)

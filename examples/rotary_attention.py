@@ -1,6 +1,6 @@
 """Rotary positions (Su et al., 2021): queries and keys turn further the later they stand.
 
-keras-transformer train --output rotary \
+keras-transformer train --output rotary --no-rotary \
     --code examples/rotary_attention.py --attention-cls RotaryAttention
 """
 

@@ -5,15 +5,18 @@ the plain path's loss and gradients: it projects real positions only, and never 
 through `[tokens, vocabulary]` logits.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from keras_transformer import keras_internals
+from keras_transformer.fitting.chunked_loss import in_chunks
 from keras_transformer.fitting.consistency import other_pass
 from keras_transformer.fitting.sampled_vocabulary import SampledVocabulary
 from keras_transformer.fitting.token_scores import TokenScores, token_mean
+from keras_transformer.layers.long_sequences import SHORT_MODEL
 from keras_transformer.layers.types import Tensor
 from keras_transformer.protocols import CompiledModel
 from keras_transformer.serialization.overrides import projects_plainly
@@ -69,7 +72,11 @@ def compute(
         hidden, labels, keep = (tf.gather(t, real) for t in (hidden, labels, keep))
     weights = tf.cast(keep, tf.float32)
     projection = labels, hidden, model.output_matrix, model.output_projection.bias
-    losses, scores = model.loss.from_projection(*projection, consistency=consistency, sample=sample)
+    score = functools.partial(model.loss.from_projection, consistency=consistency, sample=sample)
+    may_be_long = (y.shape[1] or model.max_seq_len) > SHORT_MODEL
+    if may_be_long and not (consistency or model.jit_compile):  # those need all rows at once
+        score = functools.partial(in_chunks, score)
+    losses, scores = score(*projection)
     loss = token_mean(losses, weights)
     loss += sum(tf.reduce_sum(tf.cast(extra, loss.dtype)) for extra in model.losses)
 

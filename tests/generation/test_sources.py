@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import MODEL, python, randomize, small_model
+from helpers import MODEL, ROOT, python, randomize, small_model
 
 import keras_transformer as kt
 
@@ -198,3 +198,15 @@ for attempt in (
     lines = python("-c", script, MODEL, tmp_path / "export", env=environment).splitlines()
     assert len(lines) == 7 and all(f"the backend is {backend}" in line for line in lines)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_the_example_of_a_style_and_a_ban(tmp_path):
+    assert python(ROOT / "examples" / "style_and_banned_words.py", tmp_path).splitlines() == [
+        "hey tom gimme tea",
+        "dear tom kindly send tea",
+        "hey tom pass me tea",
+        "dear tom please send tea",
+    ]
+    served = tf.saved_model.load(tmp_path).signatures["serving_default"]
+    assert served.structured_input_signature[1].keys() == {"ids", "style"}

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from keras import ops
 
 import keras_transformer as kt
+from keras_transformer.fitting import chunked_loss, fused_loss
 from keras_transformer.layers import long_sequences
 from keras_transformer.layers.long_sequences import blocks
 
@@ -323,6 +324,21 @@ def test_fit_on_two_devices_makes_the_formulas_update(in_blocks, strategy):
     with strategy.scope():
         assert_all_close(fitted(accumulation_steps=2), expected)
     assert in_blocks
+
+
+@pytest.mark.parametrize("options", [{}, {"run_eagerly": True}])
+def test_the_loss_in_chunks_makes_the_update_of_keras_own(monkeypatch, options):
+    monkeypatch.setattr(fused_loss, "SHORT_MODEL", 4)
+    monkeypatch.setattr(chunked_loss, "KEPT_ROWS", 5)
+    monkeypatch.setattr(chunked_loss, "CHUNK_ROWS", 4)
+    ids, results = tf.constant(np.random.default_rng(0).integers(0, 12, (2, 11))), []
+    for loss in (kt.SmoothedCrossentropy(0), keras.losses.SparseCategoricalCrossentropy(True)):
+        keras.utils.set_random_seed(0)
+        model = kt.LanguageModel(1, 8, 2, 8, 12, dropout_rate=0.0, output_bias=True)
+        model.compile(keras.optimizers.SGD(0.5), loss, metrics=[kt.TokenAccuracy()], **options)
+        logs = [model.train_on_batch(x[:, :-1], x[:, 1:]) for x in (ids, ids[:1, :6])]
+        results.append([*logs, *model.get_weights()])
+    assert_all_close(*results)
 
 
 @pytest.mark.parametrize("options", [{}, {"jit_compile": True}, {"use_cache": False}])
