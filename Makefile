@@ -44,12 +44,13 @@ test-peers: .venv/installed-peers
 # The oldest versions that setup.cfg allows.
 .venv-oldest/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/python -m pip install --quiet --no-compile "tensorflow==2.19.*" "keras==3.10.*" -e . \
-		hypothesis pytest-xdist
+	.venv-oldest/bin/python -m pip install --quiet --no-compile "tensorflow==2.19.*" "keras==3.10.*" -e ".[test]"
 	touch $@
 
 OLDEST_TESTS := layers/test_layers layers/test_every_layer layers/test_versions serialization/test_saving \
-	serialization/test_formats fitting/test_fit decoding/test_decoding generation/test_onednn interop/test_saved_model
+	serialization/test_formats fitting/test_fit decoding/test_decoding generation/test_onednn interop/test_saved_model \
+	fitting/test_keras_habits fitting/test_focus data/test_training_corpus \
+	layers/test_long_sequences decoding/test_open_decoding generation/test_sources
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python -m pytest -n 2 --dist worksteal -m "not peers and not slow" \
 		$(OLDEST_TESTS:%=tests/%.py)
@@ -65,6 +66,7 @@ docs: .venv/installed
 
 bench: .venv/installed-peers .venv-keras-hub/installed
 	$(BIN)/python benchmarks/training.py $(BENCH_ARGS)
+	$(BIN)/python benchmarks/attention.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/decoding.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/serving.py $(BENCH_ARGS)
 	$(BIN)/python benchmarks/pretrained.py $(BENCH_ARGS)
