@@ -171,6 +171,13 @@ def test_a_changed_number_is_retried_as_a_span():
     )
 
 
+def test_an_imported_model_may_rewrite_the_usual_kinds_and_reads_tokens_as_they_are():
+    rules = kt.Preparation.for_vocabulary(["▁Take"])
+    text, result = "On the 1st at 5 pm, e.g. here", "Am 1. um 17 Uhr, z. B. hier"
+    assert attempts(rules, text, lambda _: result) == (result, [text], False)
+    assert attempts(rules, "Now Press Ctrl+C", str)[1] == ["Now Press Ctrl+C"]
+
+
 def test_a_changed_number_does_not_pass_beside_its_span():
     rules = kt.Preparation.for_vocabulary(["▁take"])
     assert attempts(rules, "Take 0.125 mg.", lambda _: "Nimm 125 mg.")[2]

@@ -10,12 +10,12 @@ from typing import Any
 
 from keras_transformer.text import patterns
 from keras_transformer.text.cleaning import LANGUAGE_TOKEN
-from keras_transformer.text.preparation.kinds import COPIED, NUMBERS_KEPT, REWRITTEN
+from keras_transformer.text.preparation.kinds import AFTERNOON, COPIED, NUMBERS_KEPT, REWRITTEN
 from keras_transformer.text.reserved import TOKENS
 
 _NUMBERS = ["d" * digits for digits in range(1, 6)]
-# What the targets of most corpora rewrite: "e.g.", "&", "..." and "1st".
-_USUAL_KINDS = dict.fromkeys(["a.a.", "A.A.", "&", "..."], REWRITTEN) | dict.fromkeys(
+# What the targets of most corpora rewrite: "e.g.", "&", "...", "5 pm" and "1st".
+_USUAL_KINDS = dict.fromkeys(["a.a.", "A.A.", "&", "...", AFTERNOON], REWRITTEN) | dict.fromkeys(
     ["daa", "ddaa", "dddda", "dda"], NUMBERS_KEPT
 )
 _T5_START = ["<pad>", "</s>", "<unk>"]
@@ -27,7 +27,6 @@ def inferred(pieces: Sequence[str], source_prefix: str = "") -> dict[str, Any]:
     lower, upper, title = (sum(map(f, words)) for f in (str.islower, str.isupper, str.istitle))
     whole = {piece[1:] for piece in pieces if piece.startswith("▁") and piece[1:].isalpha()}
     characters = [piece for piece in pieces if len(piece) == 1 and piece not in TOKENS + "▁"]
-    ranks = {character: -rank for rank, character in enumerate(characters)}  # the common are first
     reserved_tokens = set(TOKENS) <= set(pieces)
     # T5 also summarises and answers, and then it needs whole texts and may leave numbers out.
     translates = list(pieces[:3]) != _T5_START or "translat" in source_prefix.lower()
@@ -46,7 +45,7 @@ def inferred(pieces: Sequence[str], source_prefix: str = "") -> dict[str, Any]:
         "split_sentences": translates,
         "check": translates,
         "adds_numbers": not set("月월").isdisjoint("".join(pieces)),  # months are numbers there
-    } | usual_quotes(ranks)
+    } | usual_quotes(dict.fromkeys(characters, 1))
 
 
 def upgraded(folder: Path, stored: dict[str, Any]) -> dict[str, Any]:
@@ -82,7 +81,7 @@ def alphabet_of(characters: Iterable[str]) -> str:
 
 
 def usual_quotes(frequencies: dict[str, int]) -> dict[str, Any]:
-    """The fields `apostrophe` and `quotes`, by a rising measure of each character's frequency."""
+    """The fields `apostrophe` and `quotes`, by each character's frequency. In a tie, ASCII's."""
 
     def commonest(choices: list[str]) -> str:
         known = [choice for choice in choices if set(choice) <= frequencies.keys()]

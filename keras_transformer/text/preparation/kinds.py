@@ -13,6 +13,7 @@ COPIED = "copied"
 NUMBERS_KEPT = "numbers kept"  # as in "1st" and "1."
 REWRITTEN = "rewritten"
 UNTAUGHT = ""
+AFTERNOON = "d pm"  # a shape of its own, since 5 pm is 17:00 in many languages
 
 _RESERVED = r"\x{fdd0}-\x{fdef}"
 # These go by Unicode's blocks, since many uses of \pL would outgrow the memory that TensorFlow
@@ -46,8 +47,8 @@ def _pattern(alphabet: str) -> str:
     in_code += rf"|[^\PL{_UNSPACED_BLOCKS}{alphabet}]" * bool(alphabet)
     opens_code = r"\B(?:\.\.?/\w|(?:\*?\.|[:/]|--)[a-z]|\.[A-Z]{2})|\b[a-z]{2}-[A-Z]{2}\b"
     opens_number = rf"{NUMBER_SIGN}*(?:\b\d{{1,3}}(?: \d{{3}})+\b|\B(?:[-−–.]|[<>]=?)\p{{Sc}}?\d)"
-    # "1 1/2", "10 – 20" and "60 km/h" would be torn apart.
-    quantity = r"[．，：]\d| \d+/\d| ?[-–] ?\d| [a-zµ]{1,3}/[A-Za-z]{1,3}\b"
+    # "1 1/2", "10 – 20", "60 km/h" and "5 pm" would be torn apart.
+    quantity = r"[．，：]\d| \d+/\d| ?[-–] ?\d| [a-zµ]{1,3}/[A-Za-z]{1,3}\b| p\.?m\b"
     kinds = [
         r"\[[^\s\[\]a-z]{1,40}\]|\B:\w+:\B|\B-[a-z]\b|\B[:;]-?[()]\B",  # [X0X], :smile:, -v, :-)
         r"\b(?:[A-Za-z]\.){2,}\B",  # e.g.
@@ -64,6 +65,7 @@ def _pattern(alphabet: str) -> str:
 
 def shapes(ops: Strings, tokens: Array) -> Array:
     """Each with "d" for a digit, "a" or "A" for a letter, and "aa" or "AA" for several."""
+    is_time = ops.has(tokens, r"^[\d:.]+ ?p\.?m$")
     for pattern, rewrite in [
         (r"[^\PL\p{Lu}]|\pM", "a"),
         (r"\p{Lu}", "A"),
@@ -73,7 +75,7 @@ def shapes(ops: Strings, tokens: Array) -> Array:
         ("d{5,}", "ddddd"),
     ]:
         tokens = ops.sub(tokens, pattern, rewrite)
-    return tokens
+    return ops.where(is_time, AFTERNOON, tokens)
 
 
 class Kinds:

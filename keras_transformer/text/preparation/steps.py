@@ -95,7 +95,7 @@ def prepare(
         language = ops.sub(body, f"(?s)({LANGUAGE_TOKEN} ?)?.*", r"\1")
         body = ops.sub(body, f"{LANGUAGE_TOKEN} ?", "")
 
-    parts, is_span, is_rewritten = find_spans(ops, profile, body, fault, written or {})
+    parts, is_span, read = find_spans(ops, profile, body, fault, written or {})
     units = units_of(ops, ops.sub(ops.join(ops.where(is_span, HOLE, parts)), "^ +| +$", ""))
     span_texts = ops.concat([ops.array([""]), ops.select(parts, is_span)])
     texts = ops.take(span_texts, ops.where(units == HOLE, ops.running_count(units == HOLE), 0))
@@ -106,7 +106,9 @@ def prepare(
     capitals = spelling.in_capitals(ops, joined) & profile.case
     turkish = (ops.has(joined, "[İŞĞ]") & (not profile.from_corpus)) | profile.turkish_source
     if profile.case:
-        odd = capitals | profile.spelling.in_title_case(ops, units)
+        # The capitals of a token such as Ctrl+C say nothing of the line, and must stay.
+        title = profile.spelling.in_title_case(ops, units) & ~ops.has(ops.join(read), r"\p{Lu}")
+        odd = capitals | title
         units = ops.when(
             odd, lambda: profile.spelling.recased(ops, units, capitals, turkish), units
         )
@@ -126,7 +128,10 @@ def prepare(
     has_text = ops.has(source, r"\pL" if profile.copy_letterless else f"[^ {TOKENS}]")
     with_terms = ops.join(ops.where(units == HOLE, texts, units))
     untranslated = ops.where(ops.count(terms) > 0, with_terms, body)
-    source = ops.where(has_text | (is_rewritten & ops.has(source, r"\d")), language + source, "")
+    is_rewritten = (profile.tokens.treatment(ops, read) != COPIED) & ops.has(read, r"\d")
+    source = ops.where(has_text | (ops.count(is_rewritten) > 0), language + source, "")
+    if not profile.reserved_tokens:  # the tokens of a second try are placed by a guess
+        has_guess = has_guess | check.has_changed_token(fault)
     crowded = is_crowded(ops, spans) & (source != "") & profile.reserved_tokens
     return Prepared(source, untranslated, start, end, capitals, turkish, has_guess, crowded, spans)
 
@@ -134,7 +139,7 @@ def prepare(
 def find_spans(
     ops: Strings, profile: Profile, text: Array, fault: Array, written: Mapping[str, str]
 ) -> tuple[Array, Array, Array]:
-    """The parts of `text`, which of them are spans, and whether it has a token to rewrite.
+    """The parts of `text`, which of them are spans, and the tokens that are left to the model.
 
     All parts but markup are normalised.
     """
@@ -153,7 +158,7 @@ def find_spans(
     is_span = (treatment == UNTAUGHT) | ((treatment != REWRITTEN) & (fault != check.NONE))
     is_span = is_span & (ops.look_up(parts, written) == "")
     is_span = is_span | is_markup | (is_bracket & ops.has(ops.join(prose), _LONE_MARK))
-    is_rewritten = ops.count(is_token & ~is_span & (treatment != COPIED)) > 0
+    read = ops.select(parts, is_token & ~is_span)
 
     # What touches stays together, as "a_{b}" does, and so do tokens with only a space between.
     parts, is_span, is_token = (ops.select(x, parts != "") for x in (parts, is_span, is_token))
@@ -163,7 +168,7 @@ def find_spans(
     is_span, sticks = is_span | between, sticks | between
     starts = ~(sticks & ops.before(sticks, False))
     parts = ops.join_by(parts, ops.running_count(starts) - 1, ops.count(starts))
-    return parts, ops.select(is_span, starts), is_rewritten
+    return parts, ops.select(is_span, starts), read
 
 
 def restore(ops: Strings, profile: Profile, translation: Array, prepared: Prepared) -> Array:
