@@ -58,7 +58,7 @@ def main(source: str | None, target: str | None, output: Path, epochs: int) -> N
         metrics=[kt.TokenAccuracy(), kt.Perplexity()],
     )
     rare_words = kt.RareWords(corpus, recipe.rare_words, stop=int(0.9 * steps))
-    transforms = []  # your own functions of a batch go here: see docs/techniques.md
+    transforms = []  # your own functions of a batch go here: see docs/training.md
     if recipe.swaps:
         transforms.append(kt.WordSwaps(corpus, recipe.swaps, progress=lambda step: step / steps))
     best = output / "best.weights.h5"  # the weights of the epoch with the best validation accuracy

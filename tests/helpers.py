@@ -8,7 +8,7 @@ import keras_transformer as kt
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
-MODEL = FIXTURES / "v1" / "run"
+MODEL = FIXTURES / "v3" / "run"
 COMMAND = [sys.executable, "-m", "keras_transformer"]
 PHRASES = [english for english, _ in kt.demo_pairs(60, seed=9)]
 # The smallest model that trains, as options of `train` and as flags.

@@ -9,7 +9,7 @@ import shutil
 import sys
 
 import pytest
-from helpers import MODEL, PHRASES, ROOT, write_parallel
+from helpers import FIXTURES, MODEL, PHRASES, ROOT, write_parallel
 
 import keras_transformer as kt
 from keras_transformer.cli import command
@@ -87,17 +87,21 @@ def blocks(page, language):
 @pytest.mark.filterwarnings("error:The model with")
 @pytest.mark.slow
 def test_python_in_the_docs(page, tmp_path, monkeypatch):
-    """Each page runs from top to bottom, with a model in `run` and text in `train.en` and `.de`."""
-    monkeypatch.chdir(tmp_path)
+    run_page("\n".join(blocks(page, "python")), page.name, tmp_path, monkeypatch)
+
+
+def run_page(code, title, folder, monkeypatch):
+    """From top to bottom, with a model in `run` and text in `train.en` and `train.de`."""
+    monkeypatch.chdir(folder)
     shutil.copytree(MODEL, "run")
     for name in ("train.en", "train.de"):
-        (tmp_path / name).write_text("\n".join(PHRASES))
+        (folder / name).write_text("\n".join(PHRASES))
     monkeypatch.setattr(
         kt.Translator,
         "from_pretrained",
-        lambda _, **__: kt.Translator.load(MODEL.parent / "marian"),
+        lambda _, **__: kt.Translator.load(FIXTURES / "v1" / "marian"),
     )
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "docs"})
+    exec(compile(code, title, "exec"), {"__name__": "docs"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

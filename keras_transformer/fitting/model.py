@@ -7,6 +7,7 @@ import warnings
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_transformer import keras_internals
@@ -162,7 +163,7 @@ class SequenceModel(BaseLayer, keras_internals.Model):
     def _mask_logits(self, labels: Tensor, logits: Tensor) -> Tensor:
         # The inputs' mask is not enough: with `ids[:, :-1]` and `ids[:, 1:]`, the end token is a
         # real input whose label is padding.
-        if not (ops.is_tensor(logits) and ops.is_tensor(labels)):
+        if not (ops.is_tensor(logits) and _is_array(labels)):
             return logits
         keep, real = get_keras_mask(logits), self.real_labels(labels)
         return with_keras_mask(logits, real if keep is None else ops.logical_and(keep, real))
@@ -234,9 +235,14 @@ def _refuse_class_weight(arguments: Config) -> None:
         )
 
 
+def _is_array(labels: Any) -> bool:
+    """An eager `train_on_batch` hands on what it was given."""
+    return ops.is_tensor(labels) or isinstance(labels, np.ndarray)
+
+
 def _in_range(labels: Any) -> Any:
     """Keras' losses fail on a negative label, even where it is masked."""
-    return ops.maximum(labels, ops.zeros_like(labels)) if ops.is_tensor(labels) else labels
+    return ops.maximum(labels, ops.zeros_like(labels)) if _is_array(labels) else labels
 
 
 def _over_tokens(weights: Any, logits: Any) -> Any:

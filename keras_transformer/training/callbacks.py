@@ -49,6 +49,7 @@ class TrainingCallback(keras.callbacks.Callback):
         self.checkpoints, self.validator, self.reporter = checkpoints, validator, reporter
         self.batch_tokens: collections.deque[int] = collections.deque()  # of the coming batches
         self._signal = 0
+        self._has_logged = False  # at the last step
         self._scores: dict[str, float] = {}  # of the latest validation in this epoch
         self._clock_zero: float | None = None
         self._saved_seconds = state.seconds
@@ -72,7 +73,7 @@ class TrainingCallback(keras.callbacks.Callback):
     def around(self, others: Sequence[Any]) -> list[Any]:
         """The callbacks for `fit`. `others` get the rate and the scores, and act before a save."""
         first = keras.callbacks.LambdaCallback(
-            on_train_batch_begin=self._set_rate, on_epoch_end=self._add_scores
+            on_train_batch_begin=self._begin_step, on_epoch_end=self._add_scores
         )
         return [first, *others, self]
 
@@ -100,7 +101,9 @@ class TrainingCallback(keras.callbacks.Callback):
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def _set_rate(self, batch: int, logs: Any = None) -> None:
+    def _begin_step(self, batch: int, logs: Any = None) -> None:
+        if self._has_logged:  # not sooner, or the end of an epoch would find them empty
+            self.model.reset_metrics()
         self._rate = self.budget.learning_rate(self.state)
         self.model.optimizer.learning_rate = self._rate
 
@@ -133,10 +136,9 @@ class TrainingCallback(keras.callbacks.Callback):
         if validates:
             self._scores = self.validate()
             row |= self._scores
-        if validates or state.step % _STEPS_IN_A_LOG_ROW == 0:
-            self.model.reset_metrics()
-            if self.reporter is not None:
-                self.reporter.log(row)
+        self._has_logged = validates or state.step % _STEPS_IN_A_LOG_ROW == 0
+        if self._has_logged and self.reporter is not None:
+            self.reporter.log(row)
         if options.checkpoint_steps:
             saves = state.step % options.checkpoint_steps == 0
         else:

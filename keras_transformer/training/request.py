@@ -97,6 +97,11 @@ def sort_options(
     for name in rest:
         if name in _FROM_THE_TOKENIZER:
             raise InputError(f"`{name}` follows from the tokenizer. Leave it out.")
+        if name in ("loss", "metrics"):
+            raise InputError(
+                f"`train` takes no `{name}`. Override `compute_{name}` in a `model_cls`, or compile "
+                "the model yourself, as the example trainer does."
+            )
         if name not in known:
             known |= {x.name for cls in (Recipe, RunOptions) for x in dataclasses.fields(cls)}
             hint = "".join(

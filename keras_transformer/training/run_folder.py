@@ -19,11 +19,12 @@ from keras_transformer.training.reporting import say
 
 FORMAT_VERSION = 3
 _LOCK, _PREPARATION = "keras-transformer.lock", "preparation.json"
-_DIGESTS = {
+_DESCRIBED = {
     "training_corpus": "the training corpus",
     "validation_corpus": "the validation corpus",
     "init": "the model of --init",
     "tokenizer": "the given tokenizer",
+    "transforms": "the list of `transforms`",
 }
 
 
@@ -140,8 +141,8 @@ class RunFolder:
         """Refuse to resume if the run's identity has changed, in other values than `but`."""
         changed = [x for x in recorded | now if recorded.get(x) != now.get(x) and x not in but]
         changes = [
-            f"{_DIGESTS[name]} has changed"
-            if name in _DIGESTS
+            f"{_DESCRIBED[name]} has changed"
+            if name in _DESCRIBED
             else f"{flag(name)} was {recorded.get(name)}, not {now.get(name)}"
             for name in changed
             if name != "batch_tokens" or self.has_checkpoint  # the first step may not have fitted

@@ -19,6 +19,7 @@ import keras
 
 from keras_transformer.files import FORMAT_VERSION, PathLike, replacing_file
 from keras_transformer.interop.export_folder import Parts
+from keras_transformer.serialization.class_names import resolve_class
 from keras_transformer.serialization.copying import saveable
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import stored
@@ -61,11 +62,22 @@ def read(folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Part
     _check_vocabulary(folder, manifest, tokenizer)
     preparation = stored.read_preparation(folder, manifest)
     with stored.reading(folder / "model.keras") as path:
-        zipfile.ZipFile(path).close()  # Keras reports a damaged file as missing
-        model = keras.saving.load_model(path, custom_objects, compile=False)
+        with zipfile.ZipFile(path) as archive:  # Keras reports a damaged file as missing
+            config = json.loads(archive.read("config.json"))
+        with keras.saving.custom_object_scope(custom_objects or {}):
+            model = keras.saving.load_model(path, _model_class(config), compile=False)
     made_for = manifest.get("shortlist_weights_sha256")  # a user may have replaced model.keras
     shortlist = None if made_for and made_for != _weights_checksum(model) else _shortlist(folder)
     return Parts(model, tokenizer, manifest["metadata"], preparation, shortlist)
+
+
+def _model_class(config: dict[str, Any]) -> dict[str, Any]:
+    """A user's model class, which is found as its layer classes are: among those imported."""
+    name = config.get("registered_name") or config["class_name"]
+    if name.startswith("keras_transformer>"):
+        return {}
+    named = {"class": name, "defined_in": config.get("module") or "__main__"}
+    return {name: resolve_class("model_cls", named, keras.Model)}
 
 
 def _shortlist(folder: Path) -> frozenset[int] | None:

@@ -75,6 +75,14 @@ def test_keras_own_loss_takes_labels_of_minus_100_too():
     assert losses[0] == losses[1]
 
 
+def test_an_eager_step_on_numpy_labels_counts_no_padding():
+    model = small_model(dropout_rate=0.0)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.SGD(0.0), loss, run_eagerly=True)
+    expected = -np.take_along_axis(log_softmax(model(X)), Y[..., None], -1)[Y != 0].mean()
+    assert model.train_on_batch(X, np.where(Y == 0, -100, Y)) == pytest.approx(expected, 1e-5)
+
+
 def test_class_weight_is_refused_and_its_advice_works():
     model, weights = small_model(), np.arange(12, dtype="float32")
     model.compile("sgd", kt.SmoothedCrossentropy(0.0))

@@ -20,7 +20,7 @@ def texts(result):
 
 def test_an_export_stands_alone(tmp_path):
     live = kt.Translator.load(shutil.copytree(MODEL, tmp_path / "run"))
-    assert live.model.decoder.dropout.rate == 0.1
+    assert live.model.decoder.dropout.rate > 0
     live.model.compile("adam", kt.SmoothedCrossentropy())
     live.model.optimizer.build(live.model.trainable_weights)
     live.export(tmp_path / "export")

@@ -386,7 +386,7 @@ def test_a_mistake_is_refused_before_a_model_is_loaded(refused, monkeypatch, arg
     "model",
     [
         pytest.param(MODEL, marks=pytest.mark.slow, id="keras"),
-        pytest.param(MODEL.parent / "ctranslate2", marks=pytest.mark.peers, id="ctranslate2"),
+        pytest.param(FIXTURES / "v1" / "ctranslate2", marks=pytest.mark.peers, id="ctranslate2"),
     ],
 )
 def test_sigterm_finishes_a_request_that_has_begun(model):

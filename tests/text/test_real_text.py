@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_text  # noqa: F401
-from helpers import MODEL, PHRASES, log_softmax, small_model, write_parallel
+from helpers import FIXTURES, MODEL, PHRASES, log_softmax, small_model, write_parallel
 
 import keras_transformer as kt
 from keras_transformer.generation import graphs
@@ -132,7 +132,8 @@ def test_a_stored_model_gets_the_rules(translator):
 
 
 @pytest.mark.parametrize("language", [None, "en"])
-def test_splitting_cuts_no_span_and_knows_no_language_token(language, translator, monkeypatch):
+def test_splitting_cuts_no_span_and_knows_no_language_token(language, monkeypatch):
+    translator = kt.Translator.load(FIXTURES / "v1" / "run")  # it reads no tokens for spans
     seen, encode = [], translator.tokenizer.encode
     monkeypatch.setattr(translator.tokenizer, "encode", lambda t, **o: seen.extend(t) or encode(t))
     texts = [">>Komm her<< sagte er. Dann ging er.", " Run `A. Then B` now. Stop. "]

@@ -65,6 +65,7 @@ def test_empty_subclasses_end_with_the_stock_models_weights(tmp_path, capfd):
     own = kt.train(PAIRS, tmp_path / "own", model_cls=MyModel, **classes, **EVERY_PART).model
     assert type(own) is MyModel and type(own.decoder.layers[0].cross_attention) is MyAttention
     assert_same_weights(own, stock, atol=0)
+    assert type(kt.Translator.load(tmp_path / "own").model) is MyModel  # it need only be imported
     parts = "VocabularySampler, RareWords, WordSwaps, Focus, RunningMean."
     assert parts in said and parts in capfd.readouterr().err
 
@@ -90,7 +91,7 @@ def test_options_reach_the_model_and_what_cannot_apply_is_said(tmp_path, capfd):
         ({"factor": 2.0}, "--factor was 0.5, not 2.0"),
         ({"norm_cls": None}, "--norm-cls was RMSNorm, not None"),
         ({"tokenizer": other}, "the given tokenizer has changed"),
-        ({"transforms": [word_dropout]}, "word_dropout"),
+        ({"transforms": [word_dropout]}, "`transforms` has changed"),
     ]:
         with pytest.raises(kt.InputError, match=cause):
             kt.train(PAIRS, tmp_path, **options | EVERY_PART | change)
@@ -124,6 +125,7 @@ def test_callbacks_see_epochs_and_scores_and_a_transform_resumes_exactly(tmp_pat
     log = keras.callbacks.LambdaCallback(on_epoch_end=lambda *x: epochs.append(x))
     whole = kt.train(PAIRS, tmp_path / "whole", callbacks=[log], **options).model
     assert [(epoch, logs["val_bleu"]) for epoch, logs in epochs] == [(0, 7), (1, 7)]
+    assert 0 < epochs[1][1]["loss"] < epochs[0][1]["loss"]
 
     class Stop(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
@@ -138,6 +140,7 @@ def test_callbacks_see_epochs_and_scores_and_a_transform_resumes_exactly(tmp_pat
     [
         ({"stepz": 5}, "`stepz` is an option of neither.*Did you mean `steps`"),
         ({"mixed_lengths": True}, "`mixed_lengths` is an option of neither"),
+        ({"loss": kt.SmoothedCrossentropy()}, "Override `compute_loss`"),
         ({"pad_id": 3}, "follows from the tokenizer"),
         ({"model_cls": dict}, "must make a `Transformer`"),
         ({"tokenizer": "vocabulary.spm"}, "must be a `Tokenizer`"),

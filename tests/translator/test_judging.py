@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import sacrebleu
-from helpers import MODEL, PHRASES, run, write_parallel
+from helpers import FIXTURES, MODEL, PHRASES, run, write_parallel
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -49,7 +49,13 @@ def test_the_comparison_is_that_of_sacrebleus_own_command(tmp_path):
 
 
 def test_evaluate_says_which_models_differ(loaded, cli, tmp_path):
-    arguments = "evaluate", MODEL, MODEL.parent / "marian", MODEL, *write_parallel(tmp_path, PAIRS)
+    arguments = (
+        "evaluate",
+        MODEL,
+        FIXTURES / "v1" / "marian",
+        MODEL,
+        *write_parallel(tmp_path, PAIRS),
+    )
     first, terse, same = json.loads(cli(*arguments, "--json")[1])["models"]
     assert first["bleu_p_value"] is None and terse["model"].endswith("marian")
     assert terse["bleu_interval"][0] < terse["bleu"] < terse["bleu_interval"][1]

@@ -71,7 +71,7 @@ def test_n_best_prefixes_and_samples(translator):
 
 
 def test_each_sentence_of_a_paragraph_keeps_the_language_token(monkeypatch):
-    marian, seen = kt.Translator.load(MODEL.parent / "marian"), []
+    marian, seen = kt.Translator.load(FIXTURES / "v1" / "marian"), []
     encode = marian.tokenizer.encode
     monkeypatch.setattr(marian.tokenizer, "encode", lambda t, **o: seen.extend(t) or encode(t, **o))
     marian.translate([">>deu<< Tom sings. Anna reads."], 1, split_sentences=True, max_length=2)
