@@ -99,8 +99,8 @@ def sort_options(
             raise InputError(f"`{name}` follows from the tokenizer. Leave it out.")
         if name in ("loss", "metrics"):
             raise InputError(
-                f"`train` takes no `{name}`. Override `compute_{name}` in a `model_cls`, or compile "
-                "the model yourself, as the example trainer does."
+                f"`train` takes no `{name}`. Override `compute_{name}` in a `model_cls`, or "
+                "compile the model yourself, as the example trainer does."
             )
         if name not in known:
             known |= {x.name for cls in (Recipe, RunOptions) for x in dataclasses.fields(cls)}
