@@ -240,6 +240,13 @@ def is_compiling_with_xla() -> bool:
     return control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph())
 
 
+def is_tape_recording() -> bool:
+    """Whether a `tf.GradientTape` may be watching."""
+    from tensorflow.python.eager import record
+
+    return record.could_possibly_record()
+
+
 def uses_onednn() -> bool:
     """Whether TensorFlow swaps its CPU kernels for oneDNN's. The default follows the processor."""
     from tensorflow.python.util import _pywrap_util_port

@@ -7,6 +7,7 @@ leaves, in their product, only the angle between them: the score depends on thei
 import numpy as np
 from keras import ops
 
+from keras_transformer.layers.linear import reshape
 from keras_transformer.layers.types import Tensor
 
 
@@ -17,8 +18,9 @@ def turning_rates(depth: int, base: float) -> np.ndarray:
 
 def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
     """Turn features i and i + depth/2 of `x` `[..., T, depth]` by `position / base^(2i/depth)`."""
-    rates = turning_rates(x.shape[-1], base).astype("float32")
-    angles = ops.cast(positions, "float32")[:, None] * rates  # [T, depth / 2]
-    cos, sin = ops.cast(ops.cos(angles), x.dtype), ops.cast(ops.sin(angles), x.dtype)
-    a, b = ops.split(x, 2, axis=-1)
-    return ops.concatenate([a * cos - b * sin, a * sin + b * cos], axis=-1)
+    half = x.shape[-1] // 2
+    rates = turning_rates(2 * half, base).astype("float32")
+    # A pair (a, b) becomes (a cos θ − b sin θ, b cos θ + a sin θ). With −θ for a, both read alike.
+    angles = ops.cast(positions, "float32")[:, None] * np.concatenate([-rates, rates])  # [T, depth]
+    partners = reshape(ops.flip(ops.reshape(x, (-1, 2, half)), axis=1), ops.shape(x))  # (b, a)
+    return x * ops.cast(ops.cos(angles), x.dtype) + partners * ops.cast(ops.sin(angles), x.dtype)

@@ -178,14 +178,15 @@ def test_other_precisions(in_blocks, policy, tolerance):
 @pytest.mark.parametrize("known", [True, False])
 def test_xla_compiles_the_blocks(in_blocks, known):
     layer, x = kt.RelativeAttention(16, 4, causal=True), tf.random.normal([2, 11, 16])
-    expected = by_formula(layer, x, x)
+    layer(x, x, x)
     graph = tf.function(
         lambda x: with_gradients(skipping(layer), layer, x, tf.identity(x)),
         input_signature=None if known else [tf.TensorSpec([None, None, 16])],
         jit_compile=True,
     )
-    found = graph(x)
-    assert_all_close([found[0], *found[3:]], [expected[0], *expected[3:]])
+    for some in (x, x[:, :3]):
+        found, expected = graph(some), by_formula(layer, some, some)
+        assert_all_close([found[0], *found[3:]], [expected[0], *expected[3:]])
     assert in_blocks
 
 
@@ -359,17 +360,36 @@ def test_prompts_are_read_in_blocks_live_and_exported(in_blocks, options, tmp_pa
 
 
 @pytest.mark.slow
-def test_keras_exports_a_functional_model_for_any_length(in_blocks, tmp_path):
+def test_a_functional_model_for_any_length_exports_and_can_be_tuned(in_blocks, tmp_path):
     ids = keras.Input((None,), dtype="int32")
     x = keras.layers.Embedding(12, 8, mask_zero=True)(ids)
     model = keras.Model(ids, kt.EncoderLayer(8, 2, 8, attention_cls=kt.RelativeAttention)(x))
     model.export(str(tmp_path), verbose=False)
     assert in_blocks
     served = tf.saved_model.load(tmp_path)
+
+    def results(function, weights, row):
+        with tf.GradientTape() as tape:
+            output = tf.sin(function(np.int32(row)))
+        return [output, *map(tf.convert_to_tensor, tape.gradient(output, weights))]
+
     for row in ([[5, 6, 0]], [[5, 6, 7, 8, 9, 4, 5, 0, 0]]):
         with kt.record_attention():
-            expected = model(np.array(row))
-        assert_all_close([served.serve(np.int32(row))], [expected])
+            expected = results(model, model.trainable_weights, row)
+        assert_all_close(results(served.serve, served.trainable_variables, row), expected)
+
+
+@pytest.mark.peers
+def test_litert_converts_a_functional_model_for_any_length(in_blocks):
+    interpreter = pytest.importorskip("ai_edge_litert.interpreter")
+    ids = keras.Input((None,), dtype="int32", name="ids")
+    model = keras.Model(ids, kt.DecoderLayer(8, 2, 8)(keras.layers.Embedding(12, 8)(ids))[0])
+    converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()
+    assert in_blocks
+    run = interpreter.Interpreter(model_content=converted).get_signature_runner()
+    [name] = run.get_input_details()
+    for row in (np.int32([[5, 6, 7]]), np.int32([[5, 6, 7, 8, 9, 4, 5, 1, 2]])):
+        assert_all_close(run(**{name: row}).values(), [model(row)])
 
 
 PEAK = """

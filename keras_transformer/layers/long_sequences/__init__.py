@@ -11,7 +11,7 @@ from typing import Any, cast
 import keras
 from keras import ops
 
-from keras_transformer.keras_internals import is_symbolic_call, is_training
+from keras_transformer.keras_internals import is_compiling_with_xla, is_symbolic_call, is_training
 from keras_transformer.layers import positions
 from keras_transformer.layers.recording import is_recording, is_skipping
 from keras_transformer.layers.types import AttentionCall, Tensor
@@ -63,7 +63,8 @@ def _on_tensorflow(
     if (is_eager and not is_skipping()) or is_symbolic_call() or not works_in_blocks(layer, q, k):
         return formula()
     in_blocks = functools.partial(attend_in_blocks, layer, q, k, v, mask)
-    if q.shape[2] is not None and k.shape[2] is not None:
+    # XLA cannot compile the gradient of this choice, so there a short sequence is a single block.
+    if None not in (q.shape[2], k.shape[2]) or is_compiling_with_xla():
         output = in_blocks()
     else:
         is_long = tf.minimum(tf.shape(q)[2], tf.shape(k)[2]) > SHORT

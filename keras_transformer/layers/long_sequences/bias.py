@@ -26,9 +26,9 @@ def works_in_blocks(layer: Any, q: Tensor, k: Tensor) -> bool:
         if bias is None:
             return True
         is_placed = asked or [1, 1, *tf.convert_to_tensor(bias).shape][-2] == 1
-        if is_placed and not _traced(layer, q, k, 2).trainable_variables:
+        if is_placed and not _traced(layer, q, k).trainable_variables:
             return True
-    except (ValueError, tf.errors.InvalidArgumentError):  # it counts on as many queries as keys
+    except (TypeError, ValueError, tf.errors.InvalidArgumentError):  # it counts on all the queries
         pass
     warnings.warn(
         f"With `{type(layer).__name__}.score_bias`, long sequences take quadratic memory. It must "
@@ -38,8 +38,8 @@ def works_in_blocks(layer: Any, q: Tensor, k: Tensor) -> bool:
     return False
 
 
-def bias_graph(layer: Any, q: Tensor, k: Tensor, block: int) -> Any:
-    """`score_bias` as a graph of `block` queries, all keys and the queries' positions, or None.
+def bias_graph(layer: Any, q: Tensor, k: Tensor) -> Any:
+    """`score_bias` as a graph of some queries, all keys and the queries' positions, or None.
 
     The gradient runs outside the layer's call, where Keras no longer casts the layer's weights. A
     graph has those casts in it, and its `captured_inputs` are all else that may need a gradient.
@@ -47,21 +47,21 @@ def bias_graph(layer: Any, q: Tensor, k: Tensor, block: int) -> Any:
     if layer.score_bias(tf.gather(q, [0, 0], axis=2), k) is None:
         return None
     _refuse_a_bias_that_differs(layer, q, k)
-    graph = _traced(layer, q, k, block)
+    graph = _traced(layer, q, k)
     if tf.inside_function():  # the gradient of a `tf.cond` can read only its own branch's tensors
         graph.set_external_captures([tf.identity(x) for x in graph.captured_inputs])
     return graph
 
 
-def _traced(layer: Any, q: Tensor, k: Tensor, block: int) -> Any:
+def _traced(layer: Any, q: Tensor, k: Tensor) -> Any:
     """The graph captures the values of the weights, as a hand-written gradient needs them."""
     values = [(weight, tf.convert_to_tensor(weight.value)) for weight in layer.weights]
     with keras.StatelessScope(values):
         function = tf.function(functools.partial(_bias_at, layer), autograph=False)
         return function.get_concrete_function(
-            tf.TensorSpec([*q.shape[:2], block, q.shape[3]], q.dtype),
+            tf.TensorSpec([*q.shape[:2], None, q.shape[3]], q.dtype),
             tf.TensorSpec(k.shape, k.dtype),
-            tf.TensorSpec([block], tf.int32),
+            tf.TensorSpec([None], tf.int32),
         )
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.keras_internals import is_compiling_with_xla, is_training
+from keras_transformer.keras_internals import is_compiling_with_xla, is_tape_recording, is_training
 from keras_transformer.layers import positions
 from keras_transformer.layers.long_sequences.bias import bias_graph
 from keras_transformer.layers.masks import HIDDEN
@@ -29,6 +29,8 @@ def attend_in_blocks(layer: Any, q: Tensor, k: Tensor, v: Tensor, mask: Tensor |
     # The gradient of a `tf.cond` can read only its own branch's tensors.
     q, k, v, mask = (None if x is None else tf.identity(x) for x in (q, k, v, mask))
     blocks = _Blocks(layer, q, k, mask)
+    if not (is_training() or is_tape_recording()):  # an export would lose the hand-written gradient
+        return _forward(blocks, q, k, v)
 
     @tf.custom_gradient
     def attend(q: Tensor, k: Tensor, v: Tensor, *bias_inputs: Tensor) -> Any:
@@ -54,11 +56,11 @@ def _backward(
     """The gradients of `q`, `k`, `v` and whatever else the score bias reads."""
     wide = blocks.dtype
     # The last block is filled up with copies of the last query, which must add nothing.
-    d_output = _lengthened(tf.convert_to_tensor(d_output), blocks.count * BLOCK)
+    d_output = _lengthened(tf.convert_to_tensor(d_output), blocks.count * blocks.size)
 
     def one_block(i: Tensor, dk: Tensor, dv: Tensor, *d_bias: Tensor) -> Any:
         queries, keys, values = blocks.rows_of(q, i), blocks.seen(k, i), blocks.seen(v, i)
-        d_rows = tf.gather(d_output, i * BLOCK + tf.range(BLOCK), axis=2)
+        d_rows = tf.gather(d_output, i * blocks.size + tf.range(blocks.size), axis=2)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(watched := [queries, k, *blocks.bias_inputs])
             bias = blocks.bias(i, queries, k)
@@ -93,13 +95,14 @@ class _Blocks:
     def __init__(self, layer: Any, q: Tensor, k: Tensor, mask: Tensor | None) -> None:
         self.mask, self.causal, self.scale = mask, layer.causal, q.shape[-1] ** -0.5
         self.dtype = tf.float64 if q.dtype == tf.float64 else tf.float32  # of the softmax
-        self.num_queries, self.num_keys = tf.shape(q)[2], tf.shape(k)[2]
-        self.count = (self.num_queries + BLOCK - 1) // BLOCK
+        length, is_xla = tf.shape(q)[2], is_compiling_with_xla()
+        self.size = tf.clip_by_value(length, 1, BLOCK) if is_xla else BLOCK
+        self.count = (length + self.size - 1) // self.size
         self.positions = positions.of_queries(q)
-        self.skips_future = self.causal and not is_compiling_with_xla()  # XLA needs fixed shapes
+        self.skips_future = self.causal and not is_xla  # XLA needs fixed shapes
         self.dropout = layer.dropout if layer.dropout.rate and is_training() else None
         self.seed = None if self.dropout is None else self.dropout.next_seed()
-        self.bias_graph = bias_graph(layer, q, k, BLOCK)
+        self.bias_graph = bias_graph(layer, q, k)
         captured = [] if self.bias_graph is None else self.bias_graph.captured_inputs
         self.bias_inputs = [x for x in captured if x.dtype.is_floating]
 
@@ -108,28 +111,30 @@ class _Blocks:
     ) -> tuple[Tensor, list[Tensor]]:
         """Join the rows that `one_block(i, *totals)` returns, each time beside the new totals."""
 
-        def step(i: Tensor, parts: tf.TensorArray, totals: list[Tensor]) -> Any:
+        def step(i: Tensor, parts: Tensor, totals: list[Tensor]) -> Any:
             rows, totals = one_block(i, *totals)
-            return i + 1, parts.write(i, rows), totals
+            return i + 1, tf.tensor_scatter_nd_update(parts, [[i]], rows[None]), totals
 
-        shape = [*like.shape[:2], BLOCK, like.shape[3]]
-        growing = [tf.TensorShape([None] * x.shape.rank) for x in totals]
+        # Not a `TensorArray`, which LiteRT's converter takes only if every size is known.
+        (batch, heads, length), depth = tf.unstack(tf.shape(like)[:3]), like.shape[3]
+        parts = tf.zeros([self.count, batch, heads, self.size, depth], like.dtype)
+        start = tf.constant(0), parts, list(totals)
         _, parts, totals = tf.while_loop(
             lambda i, *_: i < self.count,
             step,
-            (0, tf.TensorArray(like.dtype, self.count, element_shape=shape), list(totals)),
-            shape_invariants=(tf.TensorShape([]), tf.TensorShape(None), growing),
+            start,
+            tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), start),
             parallel_iterations=_IN_FLIGHT,
             maximum_iterations=self.count,
         )
-        batch, heads, length, depth = tf.unstack(tf.shape(like))
-        joined = tf.transpose(parts.stack(), [1, 2, 0, 3, 4])  # [batch, heads, count, BLOCK, depth]
-        joined = tf.reshape(joined, [batch, heads, self.count * BLOCK, depth])[:, :, :length]
-        return tf.ensure_shape(joined, like.shape), list(totals)
+        joined = tf.transpose(parts, [1, 2, 0, 3, 4])  # [batch, heads, count, BLOCK, depth]
+        joined = tf.reshape(joined, [batch, heads, self.count * self.size, depth])[:, :, :length]
+        joined.set_shape(like.shape)
+        return joined, list(totals)
 
     def rows_of(self, x: Tensor, i: Tensor, axis: int = 2) -> Tensor:
         """The part of `x` that belongs to the block's queries, or its only row for each of them."""
-        rows = tf.minimum(i * BLOCK + tf.range(BLOCK), tf.shape(x)[axis] - 1)
+        rows = tf.minimum(i * self.size + tf.range(self.size), tf.shape(x)[axis] - 1)
         return tf.gather(x, rows, axis=axis)
 
     def seen(self, x: Tensor, i: Tensor, axis: int = 2) -> Tensor:
