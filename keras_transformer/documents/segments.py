@@ -10,7 +10,8 @@ class Code(NamedTuple):
 
     Attributes:
         kind: "open" and "close" enclose words, and a "mark" stands between them. These keep their
-            order. A "word" takes the place of one, and may move. A "break" ends a line inside a
+            order. A "word" takes the place of one, and may move, unless it is a printf
+            conversion that is filled by its position. A "break" ends a line inside a
             sentence. The text on each side of a "cut" is translated by itself.
         original: Whatever the format needs to write it again.
     """

@@ -6,7 +6,8 @@ import re
 from keras_transformer.documents.segments import Code, Parts
 
 _FORMS = {"open": "<{}>", "close": "</{}>", "mark": "<x{}/>", "break": "<x{}/>", "word": "{{{}}}"}
-_STAND_IN = r"(</?\d+>|<[xX]\d+/>|\{\d+\})"
+_STAND_IN = r"(</?\d+>|<[xX]\d+/>|\{\d+\}|%\d+d)"
+_BY_POSITION = re.compile(r"%(?!\d+\$|\(|L[\dn]).*[A-Za-z>]")  # as %o is, and not %1$o
 
 
 class Piece:
@@ -30,7 +31,9 @@ class Piece:
                 continue
             number = opened.pop() if part.kind == "close" and opened else next(numbers)
             opened += [number] * (part.kind == "open")
-            self._codes[stand_in := _FORMS[part.kind].format(number)] = part
+            is_slot = isinstance(part.original, str) and _BY_POSITION.fullmatch(part.original)
+            form = "%{}d" if is_slot and part.kind == "word" else _FORMS[part.kind]
+            self._codes[stand_in := form.format(number)] = part
             texts.append(f" {stand_in} " if part.kind == "break" else stand_in)
         has_letters = any(c.isalpha() for part in body if isinstance(part, str) for c in part)
         self.text = "".join(texts) if has_letters else ""

@@ -27,7 +27,7 @@ URL = rf"(?i:\b[a-z][a-z0-9+]{{1,15}}://|\bwww\.|\bmailto:){_URL_REST}|{_DOMAIN}
 EMAIL = rf"{_NAME}]{_NAME}._%+'-]*@{_NAME}-]+(?:\.{_NAME}-]+)+"
 CODE = r"(?s:```.+?```|``.+?``|`[^`]+`|<code\b[^<>]*>.*?</code>)"
 
-_PRINTF = r"[-+0#]?(?:\d+|\*)?(?:\.\d+|\.\*)?(?:hh?|ll?|z)?[sdifuxXeEgGcpr@]"
+_PRINTF = r"[-+0#]?(?:\d+|\*)?(?:\.\d+|\.\*)?(?:hh?|ll?|z)?[sdifuoxXeEgGcpr@]"
 # A program fills these in the order in which they stand, so that order must be kept.
 UNNUMBERED = rf"%{_PRINTF}|\{{(?:[:!][^{{}}\s]*)?\}}"
 PLACEHOLDER = (

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,10 @@ from keras_transformer.keras_internals import all_layers
 from keras_transformer.layers.attention import MultiHeadAttention
 from keras_transformer.layers.recording import record_attention
 from keras_transformer.model import Transformer
+from keras_transformer.text.cleaning import clean
+from keras_transformer.text.preparation import check, steps
+from keras_transformer.text.preparation.rules import Preparation
+from keras_transformer.text.strings import PYTHON
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import heat_maps
 
@@ -79,7 +83,35 @@ class AttentionMaps:
         return range(number - 1, number)
 
 
-def attention_maps(
+def attention_of(
+    model: Transformer,
+    tokenizer: Tokenizer,
+    rules: Preparation,
+    text: str,
+    ids_of: Callable[[str], tuple[list[int], list[int]]],
+    is_searched: bool,
+) -> AttentionMaps:
+    """The maps of `text` in one piece. `ids_of` gives a source's ids and its target's.
+
+    A target that is given has the spans themselves, so then the source keeps them too.
+    """
+    record = steps.prepare(PYTHON, rules, text) if rules.enabled and is_searched else None
+    if record is None or not record.text:
+        source = rules.normalized(PYTHON, text) if rules.enabled else text
+        return _maps(model, tokenizer, *ids_of(source), {})
+    ids = ids_of(record.text)
+    read, written = PYTHON.array([record.text]), PYTHON.array(tokenizer.decode([ids[1]]))
+    [fault] = check.faults(PYTHON, rules, read, written, np.array([check.NONE]))
+    if rules.check and check.has_changed_token(fault):
+        record = steps.prepare(PYTHON, rules, text, fault)
+        ids = ids_of(record.text or text)
+    spans = dict(zip(record.spans.tokens, record.spans.texts, strict=True))
+    maps = _maps(model, tokenizer, *ids, spans)
+    maps.translation = steps.restore(PYTHON, rules, maps.translation, record)
+    return maps
+
+
+def _maps(
     model: Transformer,
     tokenizer: Tokenizer,
     source_ids: list[int],
@@ -106,7 +138,7 @@ def attention_maps(
         [spans.get(label, label)[:24] for label in _labels(tokenizer, ids)]
         for ids in (source_ids, target_ids, decoder_ids)
     )
-    return AttentionMaps(source, target, read, tokenizer.decode([target_ids])[0], **weights)
+    return AttentionMaps(source, target, read, clean(tokenizer.decode([target_ids])[0]), **weights)
 
 
 def _labels(tokenizer: Tokenizer, ids: list[int]) -> list[str]:

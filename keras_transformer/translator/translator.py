@@ -17,7 +17,6 @@ from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError, TooLongError
 from keras_transformer.files import PathLike, new_folder
 from keras_transformer.text.cleaning import clean
-from keras_transformer.text.preparation import steps
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.strings import PYTHON
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
@@ -282,30 +281,21 @@ class Translator:
 
     def attention(self, text: str, target: str | None = None, **options: Any) -> "AttentionMaps":
         """The attention weights of `text` and `target`, which is its translation by default."""
-        model, engine = self.model, self.engine
-        from keras_transformer.translator.attention_maps import attention_maps
+        from keras_transformer.translator.attention_maps import attention_of
 
         check_texts([text] if target is None else [text, target])
         if not clean(text):
             raise InputError("There is no text to show the attention of.")
-        preparation = self._take_preparation(options)
-        record = steps.prepare(PYTHON, preparation, text) if preparation.enabled else None
-        if record is None or target is not None or not record.text:
-            record = None  # a given target has the spans, and not their tokens
-        prepared = record.text if record else self._normalized([text])[0]
-        source = self._encode([prepared])
-        if target is None:
-            chosen = DecodingOptions.for_translation(**options).by_default_among(self.shortlist)
-            found = engine.search({"source": source}, [0], chosen, True)
-            target_ids = found[0][0][0]
-        else:
-            target_ids = self._encode([target], target=True).ids.tolist()
-        spans = dict(zip(record.spans.tokens, record.spans.texts, strict=True)) if record else {}
-        maps = attention_maps(model, self.tokenizer, source.ids.tolist(), target_ids, spans)
-        maps.translation = clean(maps.translation)
-        if record:
-            maps.translation = steps.restore(PYTHON, preparation, maps.translation, record)
-        return maps
+        model, preparation = self.model, self._take_preparation(options)
+        chosen = DecodingOptions.for_translation(**options).by_default_among(self.shortlist)
+
+        def ids_of(source: str) -> tuple[list[int], list[int]]:
+            ids = self._encode([source])
+            if target is not None:
+                return ids.row(0), self._encode([target], target=True).row(0)
+            return ids.row(0), self.engine.search({"source": ids}, [0], chosen, True)[0][0][0]
+
+        return attention_of(model, self.tokenizer, preparation, text, ids_of, target is None)
 
     def _take_preparation(self, options: dict[str, Any]) -> Preparation:
         glossary = read_glossary(options.pop("glossary", None))
