@@ -21,7 +21,7 @@ from keras_transformer.generation.steps import first_source, has_encoder, has_ow
 from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.protocols import DecoderModel
 from keras_transformer.runtime import reuse_freed_memory
-from keras_transformer.serialization.overrides import custom_classes, is_custom
+from keras_transformer.serialization.overrides import custom_classes, has_replaced_method
 
 MAX_GRAPHS = 16  # for one model. Each takes tens of megabytes
 
@@ -46,6 +46,7 @@ class TracedGraphs:
         self._lock = threading.Lock()
         self._slots: collections.OrderedDict[Hashable, _Slot] = collections.OrderedDict()
         self._layers = keras_internals.all_layers(model)
+        self._has_classes = bool(custom_classes(model))
         self.note_settings()
 
     @property
@@ -58,7 +59,7 @@ class TracedGraphs:
         self._settings = self._current_settings()
 
     def _current_settings(self) -> Hashable:
-        has_custom = any(map(is_custom, self._layers))
+        has_custom = self._has_classes or any(map(has_replaced_method, self._layers))
         parts = tuple(keras_internals.count_parts(self._layers))
         return parts, fingerprint(self._layers[0]) if has_custom else None
 

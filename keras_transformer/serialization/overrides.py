@@ -17,7 +17,12 @@ def is_ours(class_or_function: Any) -> bool:
 
 def is_custom(layer: keras.layers.Layer) -> bool:
     """Whether `layer` itself, leaving its sublayers aside, runs other code than this package's."""
-    return not is_ours(type(layer)) or not vars(layer).keys().isdisjoint(_METHODS)
+    return not is_ours(type(layer)) or has_replaced_method(layer)
+
+
+def has_replaced_method(layer: keras.layers.Layer) -> bool:
+    """Whether a method has been assigned to this one layer."""
+    return not vars(layer).keys().isdisjoint(_METHODS)
 
 
 def overrides_any(layer: keras.layers.Layer, *methods: str) -> bool:
