@@ -111,23 +111,23 @@ class _Blocks:
     ) -> tuple[Tensor, list[Tensor]]:
         """Join the rows that `one_block(i, *totals)` returns, each time beside the new totals."""
 
-        def step(i: Tensor, parts: Tensor, totals: list[Tensor]) -> Any:
+        def step(i: Tensor, parts: tf.TensorArray, totals: list[Tensor]) -> Any:
             rows, totals = one_block(i, *totals)
-            return i + 1, tf.tensor_scatter_nd_update(parts, [[i]], rows[None]), totals
+            return i + 1, parts.write(i, rows), totals
 
-        # Not a `TensorArray`, which LiteRT's converter takes only if every size is known.
+        # LiteRT's converter takes an array of unknown sizes only if it starts from a tensor.
         (batch, heads, length), depth = tf.unstack(tf.shape(like)[:3]), like.shape[3]
-        parts = tf.zeros([self.count, batch, heads, self.size, depth], like.dtype)
-        start = tf.constant(0), parts, list(totals)
+        zeros = tf.zeros([self.count, batch, heads, self.size, depth], like.dtype)
+        growing = [tf.TensorShape([None] * x.shape.rank) for x in totals]
         _, parts, totals = tf.while_loop(
             lambda i, *_: i < self.count,
             step,
-            start,
-            tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), start),
+            (0, tf.TensorArray(like.dtype, self.count).unstack(zeros), list(totals)),
+            shape_invariants=(tf.TensorShape([]), tf.TensorShape(None), growing),
             parallel_iterations=_IN_FLIGHT,
             maximum_iterations=self.count,
         )
-        joined = tf.transpose(parts, [1, 2, 0, 3, 4])  # [batch, heads, count, BLOCK, depth]
+        joined = tf.transpose(parts.stack(), [1, 2, 0, 3, 4])  # [batch, heads, count, size, depth]
         joined = tf.reshape(joined, [batch, heads, self.count * self.size, depth])[:, :, :length]
         joined.set_shape(like.shape)
         return joined, list(totals)
