@@ -15,6 +15,7 @@ import numpy as np
 import turns
 
 WIDTH, HEADS, VOCABULARY = 256, 4, 8000
+STEPS = 4  # in a round
 Step = Callable[[np.ndarray], object]
 
 
@@ -64,8 +65,9 @@ def serve(system: str, length: int) -> None:
     before = turns.own_peak_megabytes()
 
     def job() -> float:
-        step(x)
-        return length
+        for _ in range(STEPS):
+            step(x)
+        return STEPS * length
 
     turns.serve({"step": job}, peak=lambda: turns.own_peak_megabytes() - before)
 
