@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import random_batch, randomize, small_model
+from helpers import FIXTURES, random_batch, randomize, small_model
 from stored_classes import Gated
 
 import keras_transformer as kt
@@ -161,6 +161,16 @@ def test_a_models_own_sublayer_keeps_its_weights(base, x, tmp_path):
     loaded = reopened(randomize(model), tmp_path)
     assert len(loaded.weights) == len(model.weights)
     np.testing.assert_allclose(loaded(x), model(x), atol=1e-6)
+
+
+@pytest.mark.skipif(keras.__version__ < "3.16", reason="Keras 3.16 wrote it")
+def test_a_file_of_format_3_keeps_the_dtypes_of_its_sources_and_reads_zeros():
+    model = keras.models.load_model(FIXTURES / "v3" / "two_sources.keras")
+    specs = model.source_spec()
+    assert {name: x.dtype for name, x in specs.items()} == {"ids": "int32", "frames": "float32"}
+    source = {"ids": np.int32([[5, 7, 0]]), "frames": np.float32([[[1, 2], [0, 0]]])}
+    expected = [1.3207, -0.7882, 0.2845, -0.6728, -1.6349, 0.9975]
+    np.testing.assert_allclose(model((source, np.int32([[2]])))[0, 0], expected, atol=1e-4)
 
 
 def test_the_config_of_a_plain_model_has_every_option():
