@@ -124,12 +124,14 @@ print(json.dumps([outputs, a.fit(x, y, epochs=4, verbose=0).history]))
 def test_an_export_gives_the_greedy_text_in_its_own_runtime(
     format, file, translator, cli, tmp_path
 ):
-    texts = [*PHRASES, " ", "7", f"  {PHRASES[0].upper()} 👍"]
+    texts = [*PHRASES, " ", "7", f"  {PHRASES[0].upper()}"]
     expected, agreement = translator.translate(texts, 1), {}
     for name, flags in (("float32", []), ("int8", ["--quantize=int8"])):
         assert cli("export", MODEL, tmp_path / name, "--format", format, *flags)[0] == 0
-        output = python(ROOT / "examples" / f"call_{format}.py", tmp_path / name, *texts)
-        agreement[name] = np.mean(np.array(output.splitlines()) == expected)
+        output = python(ROOT / "examples" / f"call_{format}.py", tmp_path / name, *texts, "May 👍")
+        *lines, with_span = output.splitlines()
+        assert with_span.count("👍") == 1  # CTranslate2's search may put it elsewhere than ours
+        agreement[name] = np.mean(np.array(lines) == expected)
     assert agreement["float32"] == 1 and agreement["int8"] > 0.7
     assert (tmp_path / "int8" / file).stat().st_size < 0.8 * (
         tmp_path / "float32" / file

@@ -262,7 +262,7 @@ def test_the_example_subclasses_all_the_way(cls, translator, tmp_path):
 
     own = kt.Translator(model, tokenizer)
     own.save(tmp_path / "model")
-    own.export(tmp_path / "export")
+    own.export(tmp_path / "export", prepare=False)
     served = tf.saved_model.load(str(tmp_path / "export"))(PHRASES[:5])
     assert [text.decode() for text in served["translation"].numpy()] == tokenizer.decode(cached.ids)
     np.testing.assert_allclose(served["score"], cached.scores, atol=1e-4)
