@@ -174,6 +174,8 @@ def _noise(inputs: dict[str, Any], positions: int, padding: Any, width: Any) -> 
 def _checked(processor: LogitsProcessor) -> LogitsProcessor:
     """A user's processor, which may branch on tensors, and must return logits like its own."""
 
+    # A `tf.function` in it must not be traced for the executor of graphs.py: it would never return.
+    @tf.experimental.function_executor_type("DEFAULT")
     def checked(ids: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         try:
             result = processor(ids, logits)

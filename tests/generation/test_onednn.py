@@ -25,6 +25,17 @@ model = kt.Transformer(1, 16, 2, 16, tokenizer.vocab_size, tokenizer.vocab_size)
 texts = kt.Translator(model, tokenizer).translate(["Tom will read {title}.", "Tom will."], 2)
 print([text.count("{title}") for text in texts])
 """
+WITH_FUNCTIONS = """
+import tensorflow as tf, keras_transformer as kt
+
+@tf.function(autograph=False)
+def rule(ids, logits):
+    return logits + 99 * tf.one_hot(tf.cond(tf.shape(ids)[1] < 302, lambda: 6, lambda: 5), 20)
+
+model = kt.LanguageModel(1, 16, 2, 16, 20, 2048, attention_cls=kt.RelativeAttention)
+found = kt.generate(model, [[4] * 300], eos_id=5, logits_processor=rule, use_cache=False)
+print(found.ids.numpy().tolist())
+"""
 
 
 @pytest.mark.parametrize("beam_size", [1, 3])
@@ -53,3 +64,10 @@ def test_a_span_comes_out_of_a_loop_that_is_not_inlined_on_one_thread():
     settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_NUM_INTEROP_THREADS": "1"}
     output = python("-c", WITH_A_SPAN, env=os.environ | settings)
     assert output.splitlines()[-1] == "[1, 0]"
+
+
+@pytest.mark.slow
+def test_so_do_the_functions_of_a_rule_and_of_a_long_sequences_bias():
+    settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+    output = python("-c", WITH_FUNCTIONS, env=os.environ | settings)
+    assert output.splitlines()[-1] == "[[6, 6, 5]]"
