@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tensorflow_text  # noqa: F401
-from helpers import PHRASES, log_softmax, randomize, small_model
+from helpers import log_softmax, randomize, small_model
 
 import keras_transformer as kt
 
@@ -241,20 +241,19 @@ def test_senseless_rules_and_ends_are_refused(model, options, message):
 
 
 def translator_options(translator):
-    """A rule that bans the first token of a translation, and a further end token."""
-    tokenizer = translator.tokenizer
-    [year] = [i for i, piece in enumerate(tokenizer.vocabulary) if piece == "年"]
-    first = tokenizer.encode(translator.translate(PHRASES[:1]), target=True)[0]
-    banned = np.isin(range(tokenizer.vocab_size), first[1:2])
-    return year, lambda ids, logits: tf.where(banned, -np.inf, logits)
+    """A further end token, and a rule that bans every piece with Tom's name."""
+    pieces = translator.tokenizer.vocabulary
+    banned = np.array(["汤" in piece for piece in pieces])
+    return pieces.index("年"), lambda ids, logits: tf.where(banned, -np.inf, logits)
 
 
 @pytest.mark.slow
 def test_a_translator_and_its_export_take_a_rule_and_further_ends(translator, tmp_path):
-    (year, ban), texts = translator_options(translator), [PHRASES[0], "May 4, 2026"]
+    (year, ban), texts = translator_options(translator), ["Tom will sing on Friday.", "May 4, 2026"]
     options = {"logits_processor": ban, "eos_id": year, "prepare": False}
     found = translator.translate(texts, **options)
-    assert found[0] != translator.translate(texts)[0] and found[1] == "2026年"
+    assert "汤" in translator.translate(texts)[0] and "汤" not in found[0]
+    assert found[1] == "2026年"
     translator.export(tmp_path, **options)
     served = tf.saved_model.load(tmp_path)(tf.constant(texts))["translation"]
     assert [text.decode() for text in served.numpy()] == found
