@@ -43,7 +43,9 @@ def test_without_preparation_the_pairs_stay_as_they_are():
 def test_fit_gets_one_epoch_after_another(corpus):
     model, seen = small_model(corpus.tokenizer.vocab_size), []
     model.compile("sgd", kt.SmoothedCrossentropy(), run_eagerly=True)
-    model.train_step = lambda batch: seen.append(keras.tree.map_structure(np.array, batch)) or {}
+    model.train_step = lambda batch: (
+        seen.append(keras.tree.map_structure(np.array, batch)) or {"loss": 0.0}
+    )
     dataset = corpus.dataset(transforms=[word_dropout])
     next(iter(dataset))  # a look at it uses up no epoch
     model.fit(dataset, epochs=3, shuffle=False, verbose=0)
