@@ -51,7 +51,7 @@ def test_a_large_alphabet_gets_a_larger_vocabulary():
     rng = np.random.default_rng(0)
     for alphabet, size in ((100, 5120), (1030, 6144)):
         rows = 0x4E00 + rng.integers(alphabet, size=(3000, 9))
-        texts = ["".join(map(chr, row)) + end for row in rows for end in ".?!"]
+        texts = ["".join(map(chr, row)) + end for row in rows for end in "xyz"]
         assert kt.Tokenizer.train(texts, None).vocab_size == size
 
 

@@ -152,7 +152,7 @@ def test_a_models_own_shortlist_is_saved_and_gives_way_to_a_prefix_and_to_anothe
     kt.Translator(translator.model, translator.tokenizer, shortlist=no_four).save(tmp_path / "own")
     own, whole = kt.Translator.load(tmp_path / "own"), translator.translate(DATES)
     assert own.translate(DATES) == translator.translate(DATES, shortlist=no_four) != whole
-    assert own.attention(DATES[0]).translation == own.translate(DATES, prepare=False)[0]
+    assert own.attention(DATES[0]).translation == own.translate(DATES)[0]
     assert own.translate(DATES, shortlist=range(own.tokenizer.vocab_size)) == whole
     assert own.translate(DATES, prefixes=CHINESE_DATES) == whole
     own.export(tmp_path / "served")
