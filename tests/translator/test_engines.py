@@ -71,11 +71,8 @@ assert not {"tensorflow", "keras", "torch", "transformers"} & set(sys.modules)
 @pytest.mark.peers
 def test_both_engines_give_the_same_text_and_scores(engines):
     texts = [*PLAIN, *ODD]
-    for options in (
-        {},
-        {"max_length": 3, "prepare": False},
-        {"prefixes": ["在伦敦，"] * len(texts)},
-    ):
+    raw = {"prepare": False}  # these spoil results, and the engines place a retry's spans apart
+    for options in ({}, raw | {"max_length": 3}, raw | {"prefixes": ["在伦敦，"] * len(texts)}):
         ours, theirs = (x.translate(texts, 1, **options) for x in engines)
         assert np.mean(np.array(ours) == theirs) > 0.9, options  # a near tie may fall either way
     ours, theirs = (x.translate_with_confidence(texts) for x in engines)
