@@ -27,7 +27,8 @@ class Layout:
         def add(paragraph: str, restore: Callable[[str], str]) -> None:
             body = paragraph.strip()
             if not body:
-                return self._parts.append(restore(paragraph))
+                self._parts.append(restore(paragraph))
+                return
             start, _, end = paragraph.partition(body)
             some = _sentences(body, preparation)
             self._parts.append((len(some), lambda text: restore(start + text + end)))

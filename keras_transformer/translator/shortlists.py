@@ -31,11 +31,10 @@ class Shortlist:
         return self._tokens if sample == self._sample and steps in (0, self._steps) else None
 
     def _read(self) -> tuple[list[bytes], int]:
-        """A few weights, and the optimiser's steps, which count even if those are frozen."""
+        """One vector of weights, and the optimiser's steps, which count if that is frozen."""
         optimizer = getattr(self._model, "optimizer", None)
-        return [x.numpy().tobytes() for x in self._watched], int(
-            optimizer.iterations
-        ) if optimizer else 0
+        steps = int(optimizer.iterations) if optimizer else 0
+        return [weight.numpy().tobytes() for weight in self._watched], steps
 
 
 def without_source_words(tokenizer: Tokenizer, in_targets: np.ndarray) -> frozenset[int] | None:
