@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-from itertools import islice
 from typing import Any, NamedTuple
 
 from keras_transformer.errors import InputError
@@ -62,11 +61,12 @@ class Service:
         is_html, wanted = query.format == "html", query.alternatives + 1
         layouts = await asyncio.to_thread(self._lay_out, query)
         n_best = next(n for n in (1, _FEW, MOST_ALTERNATIVES + 1) if n >= wanted)
-        sentences = [sentence for layout in layouts for sentence in layout.sentences]
-        found = iter(await self._batcher.run(sentences, _Kind(n_best, is_html)))
+        distinct = list(dict.fromkeys(x for layout in layouts for x in layout.sentences))
+        translated = await self._batcher.run(distinct, _Kind(n_best, is_html))
+        found = dict(zip(distinct, translated, strict=True))
         results = []
         for layout in layouts:
-            answers = list(islice(found, len(layout.sentences)))
+            answers = [found[sentence] for sentence in layout.sentences]
             rows, failed = [x.texts for x in answers], any(x.failed for x in answers)
             # The alternative of rank k has each sentence's of that rank, or else its best.
             texts = (layout.join(x[k] if k < len(x) else x[0] for x in rows) for k in range(n_best))

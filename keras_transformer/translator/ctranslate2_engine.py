@@ -22,7 +22,6 @@ from keras_transformer.translator.engine import (
 )
 
 BATCH_TOKENS = 2048  # source tokens in a batch, times the beam
-_LEAST_ROOM = 64  # for the output of a batch
 
 
 class CTranslate2Engine(Engine):
@@ -63,14 +62,16 @@ class CTranslate2Engine(Engine):
             limits = np.full_like(limits, options.max_length)
         limits = np.minimum(limits, self.max_seq_len)
 
-        # A batch has one limit. So that a result does not depend on its batch mates, each sentence
-        # gets the next power of two, and the few that then pass their own limit are done again.
-        room = 2 ** np.ceil(np.log2(np.maximum(limits, _LEAST_ROOM))).astype(int)
-        room = limits if options.max_length else np.minimum(room, self.max_seq_len)
-        wanted = np.flatnonzero(lengths > 1).tolist()
-        found = self._search(sequences, wanted, room, options, with_scores)
-        again = [i for i in wanted if any(len(ids) > limits[i] for ids, _ in found[i])]
+        # A batch has one limit, that of its longest sentence. So that a result does not depend on
+        # its batch mates, the few searches that went past their own limit are done again.
+        source, reserved = sequences["source"], frozenset(self.tokenizer.reserved_ids)
+        wanted = dict.fromkeys(np.flatnonzero(lengths > 1).tolist(), 0)
+        found = self._search(sequences, wanted, limits, options, with_scores)
+        again = {i: limits[i] for i in wanted if any(len(x) > limits[i] for x, _ in found[i])}
         found |= self._search(sequences, again, limits, options, with_scores)
+        for i, some in found.items():
+            some = some if options.sample else _sound(some, source.row(i), reserved)
+            found[i] = sorted(some, key=lambda x: -x[1])[: options.n_best]
         return [found.get(i, [([], 0.0)]) for i in range(len(lengths))]
 
     def teacher_forced(self, sources: Sequences, targets: Sequences) -> TeacherForced:
@@ -87,20 +88,21 @@ class CTranslate2Engine(Engine):
     def _search(
         self,
         sequences: dict[str, Sequences],
-        wanted: list[int],
+        wanted: dict[int, int],
         limits: np.ndarray,
         options: DecodingOptions,
         with_scores: bool,
     ) -> dict[int, Found]:
+        """The whole beam of each row in `wanted`. Only rows of equal value share a batch."""
         source, prefix = sequences["source"], sequences.get("prefix")
         reserved = frozenset(self.tokenizer.reserved_ids)
         groups = collections.defaultdict(list)
-        for i in wanted:
-            groups[int(limits[i]), reserved.intersection(source.row(i))].append(i)
+        for i, group in wanted.items():
+            groups[group, reserved.intersection(source.row(i))].append(i)
 
         width = max(options.beam_size, options.n_best)
         running: list[tuple[int, Any]] = []
-        for (limit, required), members in groups.items():
+        for (_, required), members in groups.items():
             for batch in by_length(
                 width * source.lengths, np.array(members), BATCH_TOKENS, self._threads
             ):
@@ -109,9 +111,9 @@ class CTranslate2Engine(Engine):
                     [self._pieces(source.row(i)[:-1]) for i in rows],  # it adds the end token
                     [self._pieces(prefix.row(i)) for i in rows] if prefix else None,
                     asynchronous=True,
-                    max_decoding_length=limit,
+                    max_decoding_length=int(limits[batch].max()),
                     suppress_sequences=[self._pieces([i]) for i in reserved - required],
-                    num_hypotheses=min(options.beam_size, width if required else options.n_best),
+                    num_hypotheses=options.beam_size,
                     return_scores=with_scores or options.n_best > 1,
                     **self._arguments(options),
                 )
@@ -123,9 +125,7 @@ class CTranslate2Engine(Engine):
             scores = result.scores or [0.0] * len(result.hypotheses)
             for pieces, score in zip(result.hypotheses, scores, strict=True):
                 found[i].append(([self._ids[piece] for piece in pieces], score))
-        if not options.sample:
-            found = {i: _sound(some, source.row(i), reserved) for i, some in found.items()}
-        return {i: sorted(some, key=lambda x: -x[1])[: options.n_best] for i, some in found.items()}
+        return found
 
     def _arguments(self, options: DecodingOptions) -> dict[str, Any]:
         top_k = min(options.top_k or 0, self.tokenizer.vocab_size)  # 0 is all

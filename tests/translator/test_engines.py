@@ -115,6 +115,8 @@ def test_an_output_keeps_to_the_limit_of_its_own_source(export, texts):
     found = export.engine.search(sequences, range(len(texts)), options, False)
     for source, [(ids, _)] in zip(sources, found, strict=True):
         assert 12 <= len(ids) <= 2 * len(source) + 10 if len(source) > 1 else not ids
+        alone = export.engine.search({"source": Sequences.of([source])}, [0], options, False)
+        assert ids == alone[0][0][0]
 
 
 @pytest.mark.peers
