@@ -6,9 +6,13 @@ import click
 from tqdm import tqdm
 
 from keras_transformer.cli import options as shared
-from keras_transformer.cli import streams
 from keras_transformer.cli.threads import threads
-from keras_transformer.cli.translating import load_translator, read_shortlist, take_text_options
+from keras_transformer.cli.translating import (
+    check_results,
+    load_translator,
+    read_shortlist,
+    take_text_options,
+)
 from keras_transformer.decoding.options import DecodingOptions
 
 
@@ -37,8 +41,8 @@ def translate_file(
     """Translate a PO, XLIFF, SRT, VTT or Markdown FILE, and keep its structure."""
     from keras_transformer.documents import formats, translation
 
-    translation.check_output(file, output)
-    streams.check_output(output, options["glossary"], shortlist)
+    check_results(output, [model], file, options["glossary"], shortlist, *code)
+    translation.check_same_format(file, output)
     text_options = take_text_options(options)
     options = shared.given(options)
     DecodingOptions.for_translation(**options)

@@ -6,10 +6,14 @@ from typing import Any
 import click
 
 from keras_transformer.cli import options as shared
-from keras_transformer.cli import streams
 from keras_transformer.cli.startup import quiet, start_tensorflow
-from keras_transformer.cli.translating import load_translator, read_shortlist, take_text_options
-from keras_transformer.files import require_vacant
+from keras_transformer.cli.translating import (
+    check_results,
+    load_translator,
+    read_shortlist,
+    take_text_options,
+)
+from keras_transformer.files import check_new_folder
 
 
 @click.command()
@@ -35,6 +39,7 @@ from keras_transformer.files import require_vacant
 @shared.code
 def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **options: Any) -> None:
     """Write MODEL to DIR for another runtime. Decoding flags are built into a SavedModel."""
+    check_new_folder(folder if options["version"] is None else f"{folder}/{options['version']}")
     text_options = take_text_options(options)
     translator = load_translator(model, code)
     options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)
@@ -55,7 +60,7 @@ def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **opti
 )
 def import_hf(name: str, folder: str, source_prefix: str | None) -> None:
     """Convert a Marian or T5 model, from Hugging Face or a local folder, into the folder DIR."""
-    require_vacant(folder)
+    check_new_folder(folder)
     start_tensorflow("decoding")
     from keras_transformer.translator import Translator
 
@@ -101,7 +106,10 @@ def attention(
     code: tuple[str, ...],
 ) -> None:
     """Translate TEXT with MODEL, and draw each head's attention as a heat map."""
-    streams.check_output(output)
+    from keras_transformer.translator import heat_maps
+
+    check_results(output, [model], *code)
+    heat_maps.format_of(output)
     maps = load_translator(model, code).attention(text, target)
     maps.plot(output, kinds, None if all_layers else layer)
     click.echo(maps.translation)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import os
 import queue
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 from typing import IO
 
 from keras_transformer.errors import InputError
-from keras_transformer.files import replacing_file
+from keras_transformer.files import STANDARD_OUTPUT, PathLike, is_among, replacing_file
 
 _LINES_IN_A_CHUNK = 4096
 _CHARACTERS_IN_A_CHUNK = 1_000_000
@@ -55,30 +56,19 @@ def chunks_as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:
         raise item
 
 
-def check_output(output: str | None, *inputs: str | None) -> None:
-    """Refuse, before any work, an `output` that cannot be written or is one of the `inputs`."""
-    if output is None:
-        return
-    path = Path(output)
-    if path.is_dir() or not path.parent.is_dir():
-        raise InputError(f"Cannot write {output}: it must be a file in an existing folder.")
-    if path.is_file() and any(
-        other and Path(other).exists() and path.samefile(other) for other in inputs
-    ):
-        raise InputError(f"{output} is also an input. Choose another --output.")
-
-
-def check_standard_output() -> None:
-    """Refuse, before any work, to print results that would go nowhere."""
+def check_standard_output(*inputs: PathLike | int | None) -> None:
+    """Refuse, before any work, to print results that would go nowhere or into an input."""
     if sys.stdout is None:
         raise InputError("Cannot write standard output: it is closed.")
+    if is_among(STANDARD_OUTPUT, *inputs):
+        raise InputError("Standard output is also an input. Choose another output.")
 
 
 @contextlib.contextmanager
 def open_output(output: str | None) -> Iterator[IO[str]]:
     """Open `output` (None: standard output) as UTF-8.
 
-    An existing file is replaced only by a complete result. A partial one is kept beside it.
+    A file gets only a complete result. After bad input or Ctrl-C, the lines so far lie beside it.
     """
     try:
         with _standard_output() if output is None else _file(output) as file:
@@ -106,25 +96,15 @@ def _standard_output() -> Iterator[IO[str]]:
 
 @contextlib.contextmanager
 def _file(output: str) -> Iterator[IO[str]]:
-    path = Path(output)
-    if not path.is_file() or not path.stat().st_size:
-        with _open(path, path) as file:
-            yield file
-        return
-    path = path.resolve()
-    with replacing_file(path) as temporary:
+    with replacing_file(output) as temporary:
         try:
-            with _open(temporary, path) as file:
-                yield file
-        except BaseException:
-            if temporary.exists() and temporary.stat().st_size:
-                kept = path.with_name(f"partial-{os.getpid()}-{path.name}")
+            with open(temporary, "wb") as raw:
+                packed = gzip.GzipFile(output, "wb", fileobj=raw) if output.endswith(".gz") else raw
+                with io.TextIOWrapper(packed, "utf-8", newline="\n") as file:
+                    yield file
+        except (InputError, KeyboardInterrupt):
+            if temporary != Path(output) and temporary.stat().st_size:
+                kept = temporary.with_name(f"partial-{os.getpid()}-{Path(output).name}")
                 temporary.rename(kept)
-                print(f"{output} is unchanged; the lines so far are in {kept}.", file=sys.stderr)
+                print(f"{output} is not written; the lines so far are in {kept}.", file=sys.stderr)
             raise
-
-
-def _open(path: Path, name: Path) -> IO[str]:
-    if name.suffix == ".gz":
-        return gzip.open(path, "wt", encoding="utf-8", newline="\n")
-    return open(path, "w", encoding="utf-8", newline="\n")

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +22,7 @@ from keras_transformer.corpora.pairs import Pairs
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.documents.formats import SUFFIXES
 from keras_transformer.errors import InputError, TooLongError, name_lines
+from keras_transformer.files import STANDARD_INPUT, check_output
 from keras_transformer.text.preparation.rules import Preparation
 
 if TYPE_CHECKING:
@@ -35,6 +36,17 @@ def load_translator(model: str, code: tuple[str, ...]) -> "Translator":
     if stored.engine_for(Path(model)) == "keras":
         start_tensorflow("decoding", code)
     return Translator.load(model)
+
+
+def check_results(output: str | None, models: Sequence[str], *inputs: str | int | None) -> None:
+    """Refuse an `output` (None: standard output) that cannot be written, or that is also read."""
+    from keras_transformer.translator import stored
+
+    read = [*inputs, *(path for model in models for path in stored.files_of(model))]
+    if output is None:
+        streams.check_standard_output(*read)
+    else:
+        check_output(output, *read)
 
 
 def read_shortlist(
@@ -106,9 +118,7 @@ def translate(
     if shortlist is not None and prefix is not None:
         raise InputError("--shortlist cannot be combined with --prefix.")
     path, output = (None if name == "-" else name for name in (path, output))
-    streams.check_output(output, path, shortlist, glossary)
-    if output is None:
-        streams.check_standard_output()
+    check_results(output, [model], path or STANDARD_INPUT, shortlist, glossary, *code)
     lines = read_lines(path, encoding)
     if path is not None:  # report a missing file before TensorFlow starts
         lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
@@ -239,11 +249,11 @@ def evaluate(
     from keras_transformer.translator import comparison, evaluation, stored
     from keras_transformer.translator.robustness import robustness as roughened
 
+    inputs = [options[name] for name in ("source", "target", "pairs", "glossary", "shortlist")]
+    check_results(None, models, *inputs, *code)
     if sheet is not None:
         sheets.check_name(sheet)
-    inputs = ("source", "target", "pairs", "glossary", "shortlist")
-    streams.check_output(sheet, *(options[name] for name in inputs))
-    streams.check_standard_output()
+        check_results(sheet, models, *inputs, *code)
     encoding, shortlist = options["encoding"], options.pop("shortlist")
     metric = {name: options.pop(name) for name in ("tokenize", "lowercase")}
     text_options = take_text_options(options)
@@ -297,7 +307,7 @@ def evaluate(
 @shared.code
 def score(model: str, code: tuple[str, ...], **options: Any) -> None:
     """Print the log-probability that MODEL gives each target, one a line."""
-    streams.check_standard_output()
+    check_results(None, [model], options["source"], options["target"], options["pairs"], *code)
     pairs = _test_pairs(options)
     sum(1 for _ in pairs)  # refuse a faulty file before printing anything
     if pairs.dropped:

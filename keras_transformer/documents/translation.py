@@ -1,7 +1,7 @@
 """Translating a document, and writing it whole or not at all."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ from keras_transformer.documents.formats import SUFFIXES, read_document
 from keras_transformer.documents.segments import Document
 from keras_transformer.documents.stand_ins import pieces_of
 from keras_transformer.errors import InputError, TooLongError, name_lines
-from keras_transformer.files import PathLike, replacing_file
+from keras_transformer.files import PathLike, check_output, replacing_file
 
 _TEXTS_IN_A_CHUNK = 512
 
@@ -49,18 +49,16 @@ def translate_file(
         target_language: A code to write into a PO or XLIFF file that names none.
         **options: Those of `Translator.translate`, such as `glossary` and `beam_size`.
     """
-    check_output(path, output)
+    glossary = options.get("glossary")
+    check_output(output, path, None if isinstance(glossary, Mapping) else glossary)
+    check_same_format(path, output)
     document = read_document(path, encoding, target_language)
     return translate_document(translator, document, output, **options)
 
 
-def check_output(path: PathLike, output: PathLike) -> None:
-    """Refuse an `output` that is the input, cannot be written, or promises another format."""
+def check_same_format(path: PathLike, output: PathLike) -> None:
+    """Refuse an `output` whose name promises another format."""
     path, output = Path(path), Path(output)
-    if (output.exists() and not output.is_file()) or not output.parent.is_dir():
-        raise InputError(f"Cannot write {output}: it must be a file in an existing folder.")
-    if path.exists() and output.exists() and path.samefile(output):
-        raise InputError(f"{output} is also the input. Choose another --output.")
     formats = {SUFFIXES.get(file.suffix.lower()) for file in (path, output)}
     if len(formats - {None}) > 1:
         raise InputError(f"Formats are not converted: the output must end in {path.suffix} too.")
@@ -98,7 +96,7 @@ def translate_document(
             f"{name_lines(sorted(set(left)))}.",
             stacklevel=2,
         )
-    with replacing_file(Path(output).resolve()) as temporary:
+    with replacing_file(output) as temporary:
         temporary.write_bytes(document.content())
     return Counts(translated, document.kept, len(left))
 

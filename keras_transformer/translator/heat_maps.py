@@ -3,12 +3,13 @@
 import functools
 import io
 import warnings
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_transformer.errors import import_extra
-from keras_transformer.files import PathLike, replacing_file
+from keras_transformer.errors import InputError, import_extra
+from keras_transformer.files import PathLike, check_output, replacing_file
 
 
 class Row(NamedTuple):
@@ -20,9 +21,19 @@ class Row(NamedTuple):
     keys: list[str]
 
 
+def format_of(path: PathLike) -> str:
+    """The format that the extension of `path` names. Refuses a picture that cannot be written."""
+    check_output(path)
+    known = import_extra("matplotlib.backend_bases", "plot").FigureCanvasBase.filetypes
+    if (format := Path(path).suffix[1:].lower()) not in known:
+        raise InputError(f"The name {path} must end in a picture's extension: .png, .svg or .pdf.")
+    return format
+
+
 def draw(rows: list[Row], path: PathLike | None) -> Any:
     """A figure of `rows`, which is also written to `path`, in the format of its extension."""
     matplotlib = import_extra("matplotlib", "plot")
+    format = None if path is None else format_of(path)
     fonts = _fonts_for("".join(token for row in rows for token in row.queries + row.keys))
     style = matplotlib.rc_context({"font.family": fonts, "text.parse_math": False})
     with style, warnings.catch_warnings():
@@ -30,7 +41,7 @@ def draw(rows: list[Row], path: PathLike | None) -> Any:
         figure = _draw(rows)
         if path is not None:
             with replacing_file(path) as temporary:
-                figure.savefig(temporary)
+                figure.savefig(temporary, format=format)
     # A notebook shows a figure by itself only once pyplot has been used.
     setattr(figure, "_repr_png_", functools.partial(_as_png, figure))  # noqa: B010
     return figure

@@ -11,7 +11,7 @@ from typing import Any
 import sentencepiece
 
 from keras_transformer.errors import InputError
-from keras_transformer.files import FORMAT_VERSION
+from keras_transformer.files import FORMAT_VERSION, PathLike
 from keras_transformer.text.preparation.rules import FILE, Preparation
 from keras_transformer.text.tokenizers.files import load_tokenizer
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
@@ -36,6 +36,13 @@ def engine_for(folder: Path) -> str:
         f"{folder} is not a model folder: {cause}. Give the folder that `train`, an import or "
         "`export --format ctranslate2` wrote."
     )
+
+
+def files_of(folder: PathLike) -> list[Path]:
+    """The files that a model folder or a CTranslate2 export is loaded from."""
+    names = (MANIFEST, EXPORT_MANIFEST, FILE, "model.keras", "model.bin", "config.json")
+    patterns = (*names, "shortlist.json", "tokenizer_options.json", "*.spm", "*vocab*.json")
+    return [path for pattern in patterns for path in Path(folder).glob(pattern)]
 
 
 @contextlib.contextmanager

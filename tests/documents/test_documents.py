@@ -509,7 +509,7 @@ def test_the_command_with_a_glossary_and_a_long_sentence(cli, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("name", "content", "output", "cause"),
     [
-        ("a.srt", SRT, "./a.srt", "is also the input"),
+        ("a.srt", SRT, "./a.srt", "is also an input"),
         ("a.srt", SRT, "no/b.srt", "existing folder"),
         ("a.srt", SRT, "b.vtt", "not converted"),
         ("a.srt", "Hello", "b.srt", "no cue"),
