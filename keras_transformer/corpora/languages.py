@@ -3,6 +3,7 @@
 import collections
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import langcodes
@@ -14,6 +15,8 @@ from keras_transformer.text.cleaning import Pair
 
 Unit = dict[str, Inline]  # one text in several languages, by their tags, the source first
 _SAMPLE = 2000
+# ISO 639 has given most short words to some language. As a name of a side, these mean none.
+_NO_LANGUAGES = frozenset("src tgt trg ref hyp in out old new raw tok txt".split())
 
 
 @functools.lru_cache(1024)
@@ -33,6 +36,31 @@ def is_code(text: str) -> bool:
 def agree(one: str, other: str) -> bool:
     """Whether two tags are equal, or one narrows the other as `en-US` does `en`."""
     return f"{one}-".startswith(f"{other}-") or f"{other}-".startswith(f"{one}-")
+
+
+def codes_of(sides: Sequence[str]) -> tuple[str, ...]:
+    """The languages that a corpus's two sides are named after, or none.
+
+    `EN-us` and `deu` give `en` and `de`. A region or script stays only if it alone differs.
+    """
+    names = [re.split("[-_]", side.lower())[0] for side in sides]
+    if not all(map(is_code, sides)) or _NO_LANGUAGES.intersection(names):
+        return ()
+    codes = tuple(name if len(name) == 2 else tag_of(name) for name in names)
+    if not any(len(code) == 2 for code in codes):  # two rare codes are likelier to be words
+        return ()
+    return codes if codes[0] != codes[1] else tuple(map(tag_of, sides))
+
+
+def in_file_names(source: PathLike, target: PathLike) -> tuple[str, ...]:
+    """The languages in names such as `train.en`, `train.en-de.en.gz` and `train_en.txt`, if any."""
+    names = [str(path).removesuffix(".gz") for path in (source, target)]
+    for separator in (r"[./\\]", r"[./\\_-]"):
+        parts = (reversed(re.split(separator, name)) for name in names)
+        last_difference = next((x for x in zip(*parts, strict=False) if x[0] != x[1]), ())
+        if codes := codes_of(last_difference):
+            return codes
+    return ()
 
 
 def is_reversed(path: PathLike, wanted: Sequence[str] | None, source: str, target: str) -> bool:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from keras_transformer.corpora import formats
+from keras_transformer.corpora import formats, languages
 from keras_transformer.corpora.lines import read_lines
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
@@ -19,7 +19,7 @@ class Pairs:
     Attributes:
         name: How messages call them.
         notes: What the reader decided about the file, such as which row is its header.
-        sides: The names of the source and the target, if the file gives any.
+        sides: The names of the source and the target, if the file or the files' names give any.
         dropped: The rows that the latest pass could not make a pair of, by reason.
     """
 
@@ -76,7 +76,7 @@ def read_parallel(source: PathLike, target: PathLike, *, encoding: str = "utf-8"
                 "Each line of one must be the translation of the same line of the other."
             )
 
-    return Pairs(f"{source} and {target}", read)
+    return Pairs(f"{source} and {target}", read, sides=languages.in_file_names(source, target))
 
 
 def read_pairs(

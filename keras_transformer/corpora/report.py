@@ -21,7 +21,7 @@ def findings(pairs: Pairs, inspection: Inspection, cleans: bool) -> Iterator[str
     if not inspection.counts:
         return
     # In a table or a memory, the number of a pair is not that of its line.
-    unit = "pair" if pairs.notes or pairs.sides else "line"
+    unit = "pair" if pairs.notes else "line"
     yield "Doubtful pairs, which " + (
         "--clean drops:" if cleans else "stay unless you give --clean:"
     )

@@ -5,11 +5,11 @@ import hashlib
 import math
 import numbers
 import random
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 from keras_transformer.corpora.inspection import Inspection
+from keras_transformer.corpora.languages import codes_of
 from keras_transformer.corpora.pairs import Pairs, as_pairs
 from keras_transformer.corpora.survey import VOCABULARY_SAMPLE_PAIRS, Survey, survey
 from keras_transformer.errors import InputError
@@ -18,7 +18,6 @@ from keras_transformer.training.reporting import counted
 
 # Repeats take disk space. An epoch has at most this many times all pairs, or else this many pairs.
 _GREATEST_GROWTH, _PAIRS_THAT_ALWAYS_FIT = 10, 1_000_000
-_LANGUAGE_CODE = r"[A-Za-z]{2}(?:-\w+)*"
 
 
 def as_corpora(given: Any, name: str) -> list[Any]:
@@ -47,11 +46,7 @@ def _renamed(pairs: Pairs, name: str) -> Pairs:
 
 def languages(corpora: Sequence[Pairs]) -> dict[str, str]:
     """The model's metadata on its languages, if the corpora that name theirs agree on two codes."""
-    codes = {
-        tuple(side[:2].lower() for side in pairs.sides)
-        for pairs in corpora
-        if pairs.sides and all(re.fullmatch(_LANGUAGE_CODE, side) for side in pairs.sides)
-    }
+    codes = {codes_of(pairs.sides) for pairs in corpora} - {()}
     keys = "source_language", "target_language"
     return dict(zip(keys, codes.pop(), strict=True)) if len(codes) == 1 else {}
 
