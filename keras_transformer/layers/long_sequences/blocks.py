@@ -170,8 +170,7 @@ class _Blocks:
         """Dropout with the block's own seed, so that the gradient meets the same mask."""
         if self.dropout is None:
             return weights
-        seed = self.seed + tf.stack([i + 1, 0])
-        return weights * self.dropout.scales(tf.shape(weights), seed, weights.dtype)
+        return self.dropout.drop(weights, self.seed + tf.cast(tf.stack([i + 1, 0]), tf.int64))
 
 
 def _lengthened(x: Tensor, length: Tensor) -> Tensor:
