@@ -22,6 +22,7 @@ def start_tensorflow(task: str, code: Sequence[str] = ()) -> None:
         gc.set_threshold(50_000, 20, 20)
         os.environ["KERAS_BACKEND"] = "tensorflow"
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # or it takes the whole card
         with quiet():
             import tensorflow as tf
 

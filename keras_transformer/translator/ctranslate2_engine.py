@@ -1,7 +1,9 @@
 """Running a CTranslate2 export. Nothing here imports TensorFlow."""
 
 import collections
+import functools
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -39,12 +41,24 @@ class CTranslate2Engine(Engine):
         self.tokenizer, self.max_seq_len = tokenizer, max_seq_len
         self._ids = {piece: i for i, piece in enumerate(tokenizer.vocabulary)}
         self._threads, self._process = min(usable_cores(), MOST_THREADS), os.getpid()
-        self._model = import_extra("ctranslate2", "ctranslate2").Translator(
-            str(folder),
-            inter_threads=self._threads,
-            intra_threads=usable_cores() // self._threads,
-            max_queued_batches=-1,
-        )
+        self._model = self._load(folder)
+
+    def _load(self, folder: Path) -> Any:
+        """On the GPU if there is one that works, and else on the CPU."""
+        ctranslate2 = import_extra("ctranslate2", "ctranslate2")
+        load = functools.partial(ctranslate2.Translator, str(folder), max_queued_batches=-1)
+        if ctranslate2.get_cuda_device_count():
+            try:  # it needs only the driver to find a GPU, and looks for cuBLAS when it translates
+                model = load(device="cuda")
+                model.translate_batch(
+                    [self._pieces([self.tokenizer.eos_id])], max_decoding_length=1
+                )
+            except RuntimeError as error:
+                warnings.warn(f"CTranslate2 runs on the CPU. The GPU gave: {error}", stacklevel=2)
+            else:
+                self._threads = 1
+                return model
+        return load(inter_threads=self._threads, intra_threads=usable_cores() // self._threads)
 
     def search(
         self,

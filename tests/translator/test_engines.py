@@ -157,3 +157,27 @@ def test_a_damaged_file_of_an_export_is_named(export, tmp_path, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-70])
     with pytest.raises(kt.InputError, match=name):
         kt.Translator.load(folder)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("has_cublas", [True, False])
+def test_an_export_runs_on_a_gpu_that_works(has_cublas, export, monkeypatch, recwarn):
+    import ctranslate2
+
+    real, used = ctranslate2.Translator, []
+
+    class Pretending:
+        def __init__(self, folder, device="cpu", **options):
+            self.device, self.model = device, real(folder, **options)
+
+        def translate_batch(self, *arguments, **options):
+            if self.device == "cuda" and not has_cublas:
+                raise RuntimeError("Library libcublas.so.12 is not found")
+            used.append(self.device)
+            return self.model.translate_batch(*arguments, **options)
+
+    monkeypatch.setattr(ctranslate2, "get_cuda_device_count", lambda: 1)
+    monkeypatch.setattr(ctranslate2, "Translator", Pretending)
+    assert kt.Translator.load(EXPORT).translate(PLAIN) == export.translate(PLAIN)
+    assert set(used) == {"cuda" if has_cublas else "cpu"}
+    assert any("libcublas" in str(x.message) for x in recwarn) != has_cublas
