@@ -42,6 +42,7 @@ _TAG_BODY = r"""(?:[A-Za-z][\w:.-]*(?:\s(?:[^<>"]|"[^"]*")*)?|\d+)"""
 _TEMPLATE_TAG = r"\{%[^{}]*%\}|\{\{[#/^][^{}]*\}\}|\{\{else\}\}"
 TAG = rf"</?{_TAG_BODY}/?>|(?s:<!--.*?-->)|{_TEMPLATE_TAG}"
 INLINE_TAG = r"(?i)^</?(?:[abgisu]|em|strong|span|su[bp]|mark|small|font|\d+)\b"
+CLOSING_TAG = r"</\w[\w:-]*>"  # after a full stop, it belongs to the sentence that ends there
 OPENING_TAG = r"(?s)^<\w(?:.*[^/])?>$|^\{\{[#^]|^\{%-? *(?:if|for|block|with|trans)"
 _PICTURE = (
     r"[\x{1f000}-\x{1faff}\x{2600}-\x{27bf}\x{2b00}-\x{2bff}\x{231a}\x{231b}\x{23e9}-\x{23fa}©®™]"
@@ -50,10 +51,10 @@ _PICTURE = (
 EMOJI = rf"(?:(?:{_PICTURE})[\x{{fe0e}}\x{{fe0f}}\x{{200d}}\x{{e0020}}-\x{{e007f}}]*)+"
 NONCHARACTER = r"[\x{fdd0}-\x{fdef}]"  # the reserved tokens are among these
 _SPACED_NUMBER = r"\b\d{1,3}(?:[^\PZ ]\d{3})+\b(?:[.,]\d+)?"  # its narrow spaces must stay
-_PER_CENT = r"\d%[a-z]{2,}"  # "5%ige" has no placeholder
+PER_CENT = r"\d%[a-z]{2,}"  # "5%ige" has no placeholder
 # What is a span whatever the corpus holds. It may have spaces or full stops inside.
 MARKUP = "|".join(
-    [CODE, TAG, EMAIL, URL, _PER_CENT, PLACEHOLDER, EMOJI, _SPACED_NUMBER, NONCHARACTER]
+    [CODE, TAG, EMAIL, URL, PER_CENT, PLACEHOLDER, EMOJI, _SPACED_NUMBER, NONCHARACTER]
 )
 
 QUOTES = '"“”„«»'

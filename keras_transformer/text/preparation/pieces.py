@@ -14,7 +14,7 @@ from keras_transformer.text.strings import PYTHON, compiled
 
 # The places to cut a sentence at, the best first.
 _CUTS = (r"[,;:)–—] +|[，；：、]", f"{patterns.SPACE}+", r"[^\pL\pM]", r"\PM\pM*")
-_CLOSING_TAGS = re.compile(r"(?:</\w[\w:-]*>)+")  # they belong to the sentence that they end
+_CLOSING_TAGS = re.compile(f"(?:{patterns.CLOSING_TAG})+")
 
 
 def by_language(text: str, profile: Profile, language: str) -> list[str]:

@@ -7,9 +7,10 @@ from keras_transformer.text.cleaning import LANGUAGE_TOKEN
 from keras_transformer.text.preparation.profile import Profile
 from keras_transformer.text.strings import PYTHON, Array, Strings
 
-_CLOSERS = r"""(?:["'’”“»«)\]）」』*_]|</\w[\w:-]*>| »|\[\d+\])*"""  # they belong to what they end
+# These belong to the sentence that they end.
+_CLOSERS = rf"""(?:["'’”“»«)\]）」』*_]|{patterns.CLOSING_TAG}| »|\[\d+\])*"""
 _WIDE_STOPS, _WIDE_COMMAS = "。！？｡", "，；：、"
-_END = rf"[{_WIDE_STOPS}]+(?:[’”)）」』]|</\w[\w:-]*>)*{patterns.SPACE}*"
+_END = rf"[{_WIDE_STOPS}]+(?:[’”)）」』]|{patterns.CLOSING_TAG})*{patterns.SPACE}*"
 _BLOCK_END = "<br ?/?>|</(?:p|li|div|td|h[1-6])>"
 _END += (
     rf"|[{patterns.STOPS}]+{_CLOSERS}(?:{patterns.SPACE}+|(?:{_BLOCK_END})\s*)|\s*\n\r?\n\s*|[!?]+"
