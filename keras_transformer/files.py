@@ -29,7 +29,17 @@ def check_output(output: PathLike, *inputs: PathLike | int | None) -> None:
         raise InputError(f"Cannot write {output}: it must be a file in an existing folder.")
     if is_among(path, *inputs):
         raise InputError(f"{output} is also an input. Choose another output.")
-    _require_writable(path if path.exists() else _real(path).parent, output)
+    require_writable(output)
+
+
+def require_writable(output: PathLike) -> None:
+    """Refuse a file or a folder that is read-only, or that cannot be made."""
+    exists = os.path.exists(output)
+    path = Path(output) if exists else _nearest(_real(output))
+    if not (exists or path.is_dir()):
+        raise InputError(f"Cannot write {output}: {path} is not a folder.")
+    if not os.access(path, os.W_OK) or not path.stat().st_mode & 0o222:  # root may write anything
+        raise InputError(f"Cannot write {output}: {'it' if exists else 'its folder'} is read-only.")
 
 
 def is_among(file: PathLike | int, *others: PathLike | int | None) -> bool:
@@ -40,12 +50,9 @@ def is_among(file: PathLike | int, *others: PathLike | int | None) -> bool:
 
 def check_new_folder(path: PathLike) -> None:
     """Refuse a folder that cannot be written, or is anything but absent or empty."""
-    nearest = _nearest(_real(path))
-    if nearest == _real(path) and (not nearest.is_dir() or contents(nearest)):
+    if os.path.exists(path) and (not os.path.isdir(path) or contents(Path(path))):
         raise InputError(f"{path} already exists and is not an empty folder. Choose another place.")
-    if not nearest.is_dir():
-        raise InputError(f"Cannot write {path}: {nearest} is not a folder.")
-    _require_writable(nearest, path)
+    require_writable(path)
 
 
 def contents(folder: Path) -> list[str]:
@@ -80,6 +87,12 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
             if not target.is_file():
                 raise
             _overwrite(target, temporary)
+
+
+def write_file(path: PathLike, content: bytes | str) -> None:
+    """`replacing_file` for what is in memory. Text is written as UTF-8."""
+    with replacing_file(path) as temporary:
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 @contextlib.contextmanager
@@ -150,13 +163,6 @@ def _real(path: PathLike) -> Path:
 def _nearest(path: Path) -> Path:
     """`path`, or else the nearest folder above it that exists."""
     return next(filter(Path.exists, (path, *path.parents)))
-
-
-def _require_writable(path: Path, output: PathLike) -> None:
-    if not os.access(path, os.W_OK) or not path.stat().st_mode & 0o222:  # root may write anything
-        what = "its folder" if path.is_dir() else "it"
-        cause = "is read-only" if path.exists() else "does not exist"
-        raise InputError(f"Cannot write {output}: {what} {cause}.")
 
 
 def _copy_permissions(old: Path, new: Path) -> None:

@@ -4,12 +4,16 @@ A new version of either can break this file alone. test_versions.py checks that 
 calls each hook that is overridden here, and ruff refuses private attributes anywhere else.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 from keras import ops
 from keras.src.backend.common import global_state, symbolic_scope, tensor_attributes
+
+from keras_transformer.files import replacing_file
 
 # Somewhere after 3.10, Keras learned to keep masks in the three places that use this.
 _DROPS_MASKS = tuple(map(int, keras.__version__.split(".")[:2])) < (3, 16)
@@ -128,6 +132,12 @@ def count_parts(layers: Sequence[keras.layers.Layer]) -> list[int]:
     return [len(x._trainable_variables) + 64 * len(x._non_trainable_variables) for x in layers]
 
 
+def _replacing(path: Any, extension: str, applies: bool) -> contextlib.AbstractContextManager[Any]:
+    """`replacing_file` for one local file. Keras also takes folders and remote addresses."""
+    is_local = str(path).endswith(extension) and Path(path).parent.is_dir()
+    return replacing_file(path) if applies and is_local else contextlib.nullcontext(path)
+
+
 class Model(keras.Model):
     """A model that builds itself under a TensorFlow strategy.
 
@@ -135,10 +145,17 @@ class Model(keras.Model):
     batch that splits unevenly.
     """
 
-    def save(self, *args: Any, **kwargs: Any) -> Any:
-        """`keras.Model.save`, which empties an existing file before it asks for the config."""
-        self.get_config()
-        return super().save(*args, **kwargs)
+    def save(self, filepath: Any, overwrite: bool = True, *args: Any, **kwargs: Any) -> None:
+        """`keras.Model.save`, but an existing file is replaced only by a whole one."""
+        with _replacing(filepath, ".keras", overwrite) as path:
+            super().save(path, overwrite, *args, **kwargs)
+
+    def save_weights(
+        self, filepath: Any, overwrite: bool = True, max_shard_size: float | None = None
+    ) -> None:
+        """`keras.Model.save_weights`, in the same way, unless the weights are sharded."""
+        with _replacing(filepath, ".weights.h5", overwrite and not max_shard_size) as path:
+            super().save_weights(path, overwrite, max_shard_size)
 
     def _build_under_strategy(self, batch: Any) -> None:
         raise NotImplementedError

@@ -10,11 +10,12 @@ import subprocess
 import sys
 
 import pytest
-from helpers import COMMAND, MODEL, run, snapshot
+from helpers import COMMAND, MODEL, run, small_model, snapshot
 
 import keras_transformer as kt
 from keras_transformer.cli.streams import open_output
 from keras_transformer.files import new_folder, replacing_file
+from keras_transformer.training.run_folder import RunFolder
 
 
 def names(folder):
@@ -53,6 +54,23 @@ def test_a_failure_leaves_nothing_and_a_full_disk_names_the_output(tmp_path):
     assert not names(tmp_path)
 
 
+@pytest.mark.parametrize(("call", "name"), [("save", "a.keras"), ("save_weights", "a.weights.h5")])
+def test_a_saved_model_is_replaced_only_by_a_whole_one(tmp_path, monkeypatch, call, name):
+    save = getattr(small_model(), call)
+    save(tmp_path / name)
+    before = snapshot(tmp_path)
+    monkeypatch.setattr(kt.Transformer, "save_own_variables", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        save(tmp_path / name)
+    assert snapshot(tmp_path) == before and names(tmp_path) == [name]
+
+
+def test_a_folder_that_cannot_be_removed_does_not_hide_the_error(tmp_path, monkeypatch):
+    monkeypatch.setattr(shutil, "rmtree", lambda *_, **__: None)  # as on Windows, with an open file
+    with pytest.raises(kt.InputError, match="corpus"), RunFolder(tmp_path / "run").locked():
+        raise kt.InputError("A bad corpus.")
+
+
 def test_lines_so_far_are_never_under_the_real_name(tmp_path):
     with pytest.raises(KeyboardInterrupt), open_output(str(tmp_path / "out.gz")) as file:
         print("one", file=file, flush=True)
@@ -89,7 +107,8 @@ with files.{writer}(sys.argv[1]) as path:
         ("evaluate run --source a.md --target a.md --sentences locked.csv", "it is read-only"),
         ("attention run May --output locked/a.png", "its folder is read-only"),
         ("attention run May --output picture", "must end in"),
-        ("export run locked", "its folder is read-only"),
+        ("export run locked", "it is read-only"),
+        ("train --source a.md --target a.md --output locked", "it is read-only"),
         ("export run a.md/new", "a.md is not a folder"),
         ("import-hf run locked/new", "its folder is read-only"),
     ],

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import filelock
 
 from keras_transformer.errors import InputError
-from keras_transformer.files import UNFINISHED, replacing_file
+from keras_transformer.files import UNFINISHED, contents, require_writable, write_file
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.training import migrations
@@ -67,29 +67,32 @@ class RunFolder:
                 f"{self.path} holds something other than a training run. Choose a new or empty "
                 "folder for --output."
             )
+        require_writable(self.path)
         self.training.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.training / _LOCK)
         try:
-            lock = filelock.FileLock(self.training / _LOCK).acquire(blocking=False)
+            lock.acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(
                 f"Another run is training in {self.path}. Wait for it, or choose another --output."
             ) from None
-        with lock:
+        try:
             for folder in (self.path, self.training):
                 for leftover in filter(Path.is_file, folder.glob(f"{UNFINISHED}*")):
                     leftover.unlink()
-            try:
-                yield
-            finally:
-                if not self._record.exists():  # bad input leaves nothing behind
-                    shutil.rmtree(self.training, ignore_errors=True)
-                    if not existed:
-                        self.path.rmdir()
+            yield
+        finally:
+            if not self._record.exists():  # bad input leaves nothing behind
+                shutil.rmtree(self.training, ignore_errors=True)
+            lock.release()  # only now can Windows delete the lock's file
+            for folder in [self.training] if existed else [self.training, self.path]:
+                with contextlib.suppress(OSError):  # it is not empty, or gone
+                    folder.rmdir()
 
     def _is_ours(self) -> bool:
         if not self.path.is_dir():
             return False
-        names = {entry.name for entry in self.path.iterdir()}
+        names = set(contents(self.path))
         if self._record.is_file():
             return b'"keras_transformer_run"' in self._record.read_bytes()
         if names == {"training"} and self.training.is_dir():  # killed while it read the corpus
@@ -110,8 +113,7 @@ class RunFolder:
             tokenizer.save(self.training)
         preparation.save(self.training)
         values = {"keras_transformer_run": FORMAT_VERSION, **record._asdict()}
-        with replacing_file(self._record) as path:
-            path.write_text(json.dumps(values, indent=2) + "\n")
+        write_file(self._record, json.dumps(values, indent=2) + "\n")
 
     def record(self, preset: str, start_width: int | None) -> Record:
         """What `begin` stored, in today's form. An upgrade may need the request's two values."""

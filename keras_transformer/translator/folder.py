@@ -17,7 +17,7 @@ from typing import Any
 
 import keras
 
-from keras_transformer.files import FORMAT_VERSION, PathLike, replacing_file
+from keras_transformer.files import FORMAT_VERSION, PathLike, write_file
 from keras_transformer.interop.export_folder import Parts
 from keras_transformer.serialization.class_names import resolve_class
 from keras_transformer.serialization.copying import saveable
@@ -38,10 +38,8 @@ def write(folder: Path, parts: Parts) -> None:
     if shortlist is None:
         (folder / _SHORTLIST).unlink(missing_ok=True)
     else:
-        with replacing_file(folder / _SHORTLIST) as path:
-            path.write_text(json.dumps(sorted(shortlist)) + "\n")
-    with replacing_file(folder / "model.keras") as path:
-        saveable(model).save(path)
+        write_file(folder / _SHORTLIST, json.dumps(sorted(shortlist)) + "\n")
+    saveable(model).save(folder / "model.keras")
     manifest = {
         "format_version": FORMAT_VERSION,
         "tokenizer": tokenizer.kind,
@@ -49,8 +47,7 @@ def write(folder: Path, parts: Parts) -> None:
         "shortlist_weights_sha256": shortlist and _weights_checksum(model),
         "metadata": metadata,
     }
-    with replacing_file(folder / MANIFEST) as path:
-        path.write_text(json.dumps(manifest, indent=2) + "\n")
+    write_file(folder / MANIFEST, json.dumps(manifest, indent=2) + "\n")
 
 
 def read(folder: PathLike, custom_objects: dict[str, Any] | None = None) -> Parts:

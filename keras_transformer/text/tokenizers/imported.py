@@ -10,7 +10,7 @@ from typing import Any
 
 import sentencepiece
 
-from keras_transformer.files import PathLike
+from keras_transformer.files import PathLike, write_file
 from keras_transformer.text.patterns import any_of
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer, require_list
 
@@ -74,7 +74,7 @@ class ImportedTokenizer(Tokenizer):
 
     def _save_options(self, folder: PathLike, **options: Any) -> None:
         options["source_prefix"] = self.source_prefix
-        (Path(folder) / _OPTIONS).write_text(json.dumps(options) + "\n")
+        write_file(Path(folder) / _OPTIONS, json.dumps(options) + "\n")
 
     @staticmethod
     def _load_options(folder: PathLike) -> dict[str, Any]:

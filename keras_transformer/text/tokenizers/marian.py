@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from keras_transformer.errors import InputError
-from keras_transformer.files import PathLike
+from keras_transformer.files import PathLike, write_file
 from keras_transformer.text.cleaning import LANGUAGE_TOKEN
 from keras_transformer.text.tokenizers.imported import ImportedTokenizer
 
@@ -50,9 +50,9 @@ class MarianTokenizer(ImportedTokenizer):
 
     def save(self, folder: PathLike) -> None:
         folder = Path(folder)
-        (folder / "source.spm").write_bytes(self.source_model)
-        (folder / "target.spm").write_bytes(self.target_model)
-        (folder / "vocab.json").write_text(json.dumps(self.ids))
+        write_file(folder / "source.spm", self.source_model)
+        write_file(folder / "target.spm", self.target_model)
+        write_file(folder / "vocab.json", json.dumps(self.ids))
         self._save_options(folder)
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Self
 
 import sentencepiece
 
-from keras_transformer.files import PathLike
+from keras_transformer.files import PathLike, write_file
 from keras_transformer.text.tokenizers.imported import ImportedTokenizer
 
 
@@ -44,7 +44,7 @@ class T5Tokenizer(ImportedTokenizer):
         return texts
 
     def save(self, folder: PathLike) -> None:
-        (Path(folder) / "vocabulary.spm").write_bytes(self.source_model)
+        write_file(Path(folder) / "vocabulary.spm", self.source_model)
         self._save_options(folder, vocab_size=self.vocab_size)
 
     @classmethod

@@ -11,7 +11,7 @@ from typing import Any, Self
 import sentencepiece
 
 from keras_transformer.errors import InputError
-from keras_transformer.files import PathLike
+from keras_transformer.files import PathLike, write_file
 from keras_transformer.text.reserved import TOKENS
 from keras_transformer.text.tokenizers.model_file import without_rare_pieces
 
@@ -123,7 +123,7 @@ class Tokenizer:
 
     def save(self, folder: PathLike) -> None:
         """Write the vocabulary into an existing folder."""
-        (Path(folder) / "vocabulary.spm").write_bytes(self.source_model)
+        write_file(Path(folder) / "vocabulary.spm", self.source_model)
 
     @classmethod
     def load(cls, folder: PathLike) -> Self:
