@@ -54,6 +54,7 @@ class CompiledModel(DecoderModel, Protocol):
     trainable_weights: list[Tensor]
     distribute_strategy: Any
     jit_compile: bool
+    compiles_pieces: bool  # with XLA, in place of the whole step
     accumulation_steps: int
     parallel_parts: int
     scheduled_sampling: float

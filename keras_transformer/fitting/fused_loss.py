@@ -1,8 +1,8 @@
 """The smoothed cross-entropy and the output projection as one operation, on TensorFlow.
 
 The vocabulary is a third of a small model's step. `fit` takes this path by itself wherever it gives
-the plain path's loss and gradients: it projects real positions only, and never differentiates
-through `[tokens, vocabulary]` logits.
+the plain path's loss and gradients: it never differentiates through `[tokens, vocabulary]` logits,
+and on a CPU it projects real positions only.
 """
 
 import functools
@@ -44,7 +44,7 @@ def applies(model: CompiledModel) -> bool:
 def sampler(model: CompiledModel) -> Any:
     """The loss's `VocabularySampler`, if a training step can use it. XLA needs fixed shapes."""
     given = getattr(model.loss, "sampler", None)
-    if given is None or model.jit_compile or not applies(model):
+    if given is None or model.jit_compile or model.compiles_pieces or not applies(model):
         return None
     if len(given.counts) != (size := model.output_projection.vocab_size):
         raise ValueError(
@@ -67,14 +67,16 @@ def compute(
     hidden = tf.reshape(hidden, [-1, hidden.shape[-1]])  # [tokens, d_model]
     keep = tf.reshape(model.real_labels(y) & model.compute_mask(x, None), [-1])
     labels = tf.maximum(tf.reshape(tf.cast(y, tf.int32), [-1]), 0)  # negative ones are padding
-    if not model.jit_compile:  # XLA needs shapes that do not depend on the data
+    is_xla = keras_internals.is_compiling_with_xla()
+    # XLA needs shapes that do not depend on the data, and the host would wait for a GPU to count.
+    if not (is_xla or tf.config.get_visible_devices("GPU")):
         real = tf.where(keep)[:, 0]
         hidden, labels, keep = (tf.gather(t, real) for t in (hidden, labels, keep))
     weights = tf.cast(keep, tf.float32)
     projection = labels, hidden, model.output_matrix, model.output_projection.bias
     score = functools.partial(model.loss.from_projection, consistency=consistency, sample=sample)
     may_be_long = (y.shape[1] or model.max_seq_len) > SHORT_MODEL
-    if may_be_long and not (consistency or model.jit_compile):  # those need all rows at once
+    if may_be_long and not (consistency or is_xla):  # those need all rows at once
         score = functools.partial(in_chunks, score)
     losses, scores = score(*projection)
     loss = token_mean(losses, weights)
@@ -116,15 +118,18 @@ def terms(
     def mean_of(rows: Tensor) -> Tensor:
         if sample is None:
             return tf.reduce_mean(rows, axis=0)
-        return tf.tensordot(sample.stands_for / tf.reduce_sum(sample.stands_for), rows, 1)
+        shares = sample.stands_for[None] / tf.reduce_sum(sample.stands_for)
+        return (shares @ rows)[0]
+
+    def dot(rows: Tensor) -> Tensor:  # without `keepdims`, the gradient's shape comes from a GPU
+        return tf.squeeze(tf.reduce_sum(hidden * rows, axis=1, keepdims=True), 1)
 
     narrow = tf.cast(matrix, hidden.dtype)
     normalizer, pull, is_top = _projected_logsumexp(hidden, narrow, shift, labels, consistency)
     hidden, matrix = tf.cast(hidden, tf.float32), tf.cast(matrix, tf.float32)
-    chosen = tf.reduce_sum(hidden * tf.gather(matrix, labels), axis=-1)
-    mean = tf.reduce_sum(hidden * mean_of(matrix), axis=-1)
+    chosen, mean = dot(tf.gather(matrix, labels)), dot(mean_of(matrix))
     if bias is not None:
-        chosen, mean = chosen + tf.gather(bias, labels), mean + mean_of(bias)
+        chosen, mean = chosen + tf.gather(bias, labels), mean + mean_of(bias[:, None])
     return (normalizer, chosen, mean), pull, TokenScores(chosen - normalizer, is_top > 0)
 
 

@@ -78,6 +78,7 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         """`keras.Model.compile`, with four more options for the TensorFlow backend.
 
         There `jit_compile` is off unless asked for, because XLA compiles for every batch shape.
+        With accumulation or several devices it compiles each piece's forward and backward pass.
 
         Args:
             accumulation_steps: Cut each batch into this many pieces and compute them one after the
@@ -101,8 +102,12 @@ class SequenceModel(BaseLayer, keras_internals.Model):
         in_use = accumulation_steps * parallel_parts > 1 or scheduled_sampling or consistency
         if in_use and not _on_tensorflow():
             raise ValueError(f"These options need the TensorFlow backend: {STEP_OPTIONS}")
-        if _on_tensorflow() and kwargs.get("jit_compile", "auto") == "auto":
-            kwargs["jit_compile"] = False
+        self.compiles_pieces = False
+        if _on_tensorflow():
+            xla = kwargs.get("jit_compile") not in (None, False, "auto")
+            # XLA takes neither a loop over pieces nor a sum over devices, so not such a whole step.
+            pieces = accumulation_steps * self.distribute_strategy.num_replicas_in_sync
+            self.compiles_pieces, kwargs["jit_compile"] = xla and pieces > 1, xla and pieces == 1
         given = _arguments(super().compile, args, kwargs)
         metrics = given.get("metrics"), given.get("weighted_metrics")
         refuse_probability_readers(given.get("loss"), metrics)
@@ -116,6 +121,8 @@ class SequenceModel(BaseLayer, keras_internals.Model):
 
     def get_compile_config(self) -> Config:
         config = super().get_compile_config()
+        if config and self.compiles_pieces:
+            config["jit_compile"] = True
         return config and config | {name: getattr(self, name) for name in STEP_OPTIONS}
 
     def compile_from_config(self, config: Config) -> None:

@@ -53,15 +53,16 @@ class VocabularySampler:
         The pieces of the `inputs` are always in: with tied embeddings they are close rivals.
         """
         size = len(self.chances)
+        # The ids are int64, since TensorFlow keeps int32 on the host and a GPU would wait for it.
         given = [x for x in keras.tree.flatten(inputs) if "int" in str(x.dtype)] + [labels]
-        ids = tf.concat([tf.reshape(tf.cast(x, tf.int32), [-1]) for x in given], 0)
+        ids = tf.concat([tf.reshape(tf.cast(x, tf.int64), [-1]) for x in given], 0)
         is_piece = (ids < size) & (ids != (-1 if pad_id is None else pad_id))
         ids = tf.where(is_piece, ids, -1)  # a source may have a larger vocabulary of its own
         uses = tf.math.unsorted_segment_sum(tf.ones_like(ids, tf.float32), ids, size)
         uses = tf.distribute.get_replica_context().all_reduce("SUM", uses)
         chances = tf.where(uses > 0, 1.0, tf.constant(self.chances, tf.float32))
         taken = tf.random.stateless_uniform([size], [tf.cast(step, tf.int32), 0]) < chances
-        drawn, places = tf.where(taken)[:, 0], tf.cumsum(tf.cast(taken, tf.int32)) - 1
+        drawn, places = tf.where(taken)[:, 0], tf.cumsum(tf.cast(taken, tf.int64)) - 1
         return SampledVocabulary(drawn, 1 / tf.gather(chances, drawn), places)
 
     def get_config(self) -> Config:

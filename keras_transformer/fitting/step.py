@@ -31,13 +31,19 @@ def train_step(model: CompiledModel, data: Any) -> Config:
     side_by_side = model.parallel_parts
     num_parts = model.accumulation_steps * side_by_side
 
-    def piece_gradients(piece: Tensor) -> list[Tensor | None]:
-        parts = [_part(batch, piece * side_by_side + i, num_parts) for i in range(side_by_side)]
+    def gradients_of(parts: list[Batch], all_tokens: Tensor) -> list[Tensor | None]:
         results = [_gradients(model, part, all_tokens, sample) for part in parts]
         # Metrics come last: TensorFlow keeps writes in order, which would serialise the parts.
         for _, record in results:
             record()
         return functools.reduce(_add, [gradients for gradients, _ in results])
+
+    if model.compiles_pieces:
+        gradients_of = tf.function(gradients_of, jit_compile=True, autograph=False)
+
+    def piece_gradients(piece: Tensor) -> list[Tensor | None]:
+        parts = [_part(batch, piece * side_by_side + i, num_parts) for i in range(side_by_side)]
+        return gradients_of(parts, all_tokens)
 
     if model.accumulation_steps == 1:
         gradients = piece_gradients(0)
@@ -71,7 +77,14 @@ def step_function(model: CompiledModel, step: Step, training: bool, keras_functi
 
     def run(data: Any) -> Config:
         logs = strategy.run(step, args=(data,))
-        return {name: strategy.reduce("MEAN", value, axis=None) for name, value in logs.items()}
+        if strategy.num_replicas_in_sync == 1:
+            return logs
+        # A replica's metrics are means of its own tokens, and 0 if it has none. Here they have all.
+        totals = model.get_metrics_result()
+        return {
+            name: totals[name] if name in totals else strategy.reduce("MEAN", value, axis=None)
+            for name, value in logs.items()
+        }
 
     graphs: dict[str, Any] = {}
 

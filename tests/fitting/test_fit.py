@@ -81,6 +81,7 @@ class PlainLoss(kt.SmoothedCrossentropy):
         (kt.SmoothedCrossentropy, {"tie_embeddings": "none", "output_bias": True}, {}),
         (kt.SmoothedCrossentropy, {}, {"accumulation_steps": 11}),
         (kt.SmoothedCrossentropy, {}, {"jit_compile": True}),
+        (kt.SmoothedCrossentropy, {}, {"jit_compile": True, "accumulation_steps": 3}),
     ],
 )
 def test_every_path_makes_the_textbook_update(loss, options, compile_options):
@@ -99,23 +100,35 @@ def test_every_path_makes_the_textbook_update(loss, options, compile_options):
 
 
 @pytest.mark.parametrize(
-    ("loss", "clip_norm", "accumulation_steps"),
-    [(PlainLoss, None, 1), (kt.SmoothedCrossentropy, 0.1, 2)],
+    ("loss", "clip_norm", "options"),
+    [
+        (PlainLoss, None, {}),
+        (kt.SmoothedCrossentropy, 0.1, {"accumulation_steps": 2}),
+        (kt.SmoothedCrossentropy, 0.1, {"accumulation_steps": 2, "jit_compile": True}),
+    ],
 )
 @pytest.mark.slow
-def test_two_replicas_make_the_update_of_one_device(loss, clip_norm, accumulation_steps, strategy):
+def test_two_replicas_make_the_update_of_one_device(loss, clip_norm, options, strategy):
     model, reference = twins(strategy)
     with strategy.scope():
         optimizer = keras.optimizers.SGD(1.0, global_clipnorm=clip_norm)
-        model.compile(
-            optimizer, loss(), metrics=[kt.TokenAccuracy()], accumulation_steps=accumulation_steps
-        )
+        model.compile(optimizer, loss(), metrics=[kt.TokenAccuracy()], **options)
     data = tf.data.Dataset.from_tensor_slices((X, Y)).batch(8)  # the last batch leaves one empty
     history = model.fit(data, shuffle=False, verbose=0).history
     losses = [textbook_update(reference, x, y.numpy(), clip_norm) for x, y in data]
     tokens = [np.count_nonzero(y) for _, y in data]
     assert history["loss"][0] == pytest.approx(np.average(losses, weights=tokens), 1e-5)
     assert_same_weights(model, reference)
+
+
+def test_a_steps_log_counts_the_tokens_of_all_replicas(strategy):
+    model, reference = twins(strategy)
+    with strategy.scope():
+        model.compile(keras.optimizers.SGD(0.0), kt.SmoothedCrossentropy())
+    x, y, logged = tuple(ids[:1] for ids in X), Y[:1], []  # the second replica gets no row
+    spy = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: logged.append(logs))
+    model.fit(x, y, callbacks=[spy], verbose=0)
+    assert logged[0]["loss"] == pytest.approx(textbook_update(reference, x, y), 1e-5)
 
 
 @pytest.mark.parametrize("rates", [(0.5, 0.0), (0.0, 0.5)])
