@@ -24,7 +24,7 @@ from keras_transformer.decoding.options import DecodingOptions
 @shared.text
 @shared.decoding
 @shared.language
-@click.option("--target-language", metavar="CODE", help="For a PO or XLIFF file that names none.")
+@click.option("--target-language", metavar="CODE", help="To write into a PO, XLIFF or HTML file.")
 @threads
 @shared.code
 def translate_file(
@@ -38,7 +38,7 @@ def translate_file(
     code: tuple[str, ...],
     **options: Any,
 ) -> None:
-    """Translate a PO, XLIFF, SRT, VTT or Markdown FILE, and keep its structure."""
+    """Translate a PO, XLIFF, SRT, VTT, Markdown or HTML FILE, and keep its structure."""
     from keras_transformer.documents import formats, translation
 
     check_results(output, [model], file, options["glossary"], shortlist, *code)

@@ -1,12 +1,13 @@
 """gettext's PO files."""
 
+import codecs
 import collections
+import contextlib
+import dataclasses
 import gettext
 import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
-
-import polib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from keras_transformer.corpora.languages import is_reversed, tag_of
 from keras_transformer.corpora.lines import decode_whole, read_whole
@@ -14,50 +15,162 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import Pair
 
-STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
-_LINE = re.compile(rf"\s*(?:#.*|(?:msg[a-z_]+(?:\[\d\])?\s+)?{STRING})?\s*")
+_STRING = r'"((?:[^"\\\n]++|\\.)*+)"'
+_TOKEN = re.compile(
+    r"#.*|(?P<keyword>msgctxt|msgid_plural|msgid|msgstr(?:\s*\[\s*\d+\s*\])?|domain)"
+    rf"(?P<strings>(?:\s*{_STRING})+)|\S"
+)
+# The keywords that each one may follow. A comment, too, stands only between entries.
+_ENDS = ("", "msgstr", "msgstr[]")
+_FOLLOWS = {
+    "msgid": (*_ENDS, "msgctxt"),
+    "msgid_plural": ("msgid",),
+    "msgstr": ("msgid", "msgid_plural"),
+    "msgstr[]": ("msgid", "msgid_plural", "msgstr[]"),
+}
+_ESCAPES = dict(zip('\\"\a\b\f\n\r\t\v', '\\"abfnrtv', strict=True))
+_UNESCAPES = {letter: character for character, letter in _ESCAPES.items()}
 
 
-class _Lines(str):
-    """polib would also end a line at a form feed or U+2028 inside a message."""
+@dataclasses.dataclass
+class Entry:
+    """A message, and where its parts stand in the file, which no library for PO tells.
 
-    def splitlines(self, keepends: bool = False) -> list[str]:
-        return self.split("\n")
+    Attributes:
+        line: Of its first keyword, from 1.
+        start: The place after its comments, but before those that give its previous text.
+        flag_lines: Its `#,` comments.
+        fields: The string of each keyword, such as `msgid` or `msgstr[0]`.
+        span: The places of its first `msgstr` and after its last.
+    """
+
+    line: int
+    start: int
+    flag_lines: list[re.Match[str]]
+    fields: dict[str, str] = dataclasses.field(default_factory=dict)
+    span: tuple[int, int] = (0, 0)
+
+    @property
+    def singular(self) -> str:
+        """Its `msgid`."""
+        return self.fields.get("msgid", "")
+
+    @property
+    def plural(self) -> str:
+        """Its `msgid_plural`, if it has one."""
+        return self.fields.get("msgid_plural", "")
+
+    @property
+    def translations(self) -> dict[str, str]:
+        """The fields that are a `msgstr`."""
+        return {name: text for name, text in self.fields.items() if name.startswith("msgstr")}
+
+    @property
+    def flags(self) -> list[str]:
+        """Such as `fuzzy` and `c-format`."""
+        return [flag for line in self.flag_lines for flag in flags_in(line[0])]
+
+    @property
+    def is_header(self) -> bool:
+        """Whether it is the one that describes the file."""
+        return not self.singular and "msgctxt" not in self.fields
+
+
+class Plurals(NamedTuple):
+    """The number of plural forms, and the form for each count from 0 to 200."""
+
+    number: int
+    forms: list[int]
+
+
+ENGLISH_PLURALS = Plurals(2, [int(count != 1) for count in range(201)])
 
 
 def read_text(path: PathLike, encoding: str) -> str:
     """The file, in the charset that it declares unless `encoding` names another than UTF-8."""
     content = read_whole(path)
-    if encoding == "utf-8":
-        encoding = polib.detect_encoding(content[: 1 << 16].decode("latin-1"))
+    declared = re.search(rb"Content-Type:[^\n]{0,80}charset=([\w.:-]+)", content[: 1 << 16])
+    if declared and encoding == "utf-8":
+        with contextlib.suppress(LookupError):  # a template says CHARSET
+            encoding = codecs.lookup(declared[1].decode()).name
     return decode_whole(path, content, encoding)
 
 
-def parse(path: PathLike, text: str) -> Any:
-    """The entries of `text`, whose lines end in LF."""
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not _LINE.fullmatch(line):  # polib would cut a string that is not closed
-            raise InputError(f"{path}, line {number}: not a line of a PO file. Check its quotes.")
-    # polib knows a comment only by the space after its mark.
-    text = re.sub(r"(?m)^[ \t]*(#[.,:]|#(?![~|]))", r"\1 ", text)
-    try:
-        return polib.pofile(_Lines(text + "\n"), encoding="utf-8")
-    except OSError as error:
-        number = re.findall(r"\(line (\d+)\)", str(error))[-1]
-        raise InputError(f"{path}, line {number}: out of place in a PO file.") from None
+def parse(path: PathLike, text: str) -> list[Entry]:
+    """The entries of `text`, whose lines end in LF, but for the obsolete ones."""
+    entries: list[Entry] = []
+    comments: list[re.Match[str]] = []
+    line, done, previous = 1, 0, ""
+    for token in _TOKEN.finditer(text):
+        line, done = line + text.count("\n", done, token.start()), token.start()
+        keyword = "".join((token["keyword"] or "").split())
+        kind = re.sub(r"\d", "", keyword)
+        if not keyword and not token[0].startswith("#"):
+            raise InputError(f"{path}, line {line}: not a line of a PO file. Check its quotes.")
+        if previous not in _FOLLOWS.get(kind, _ENDS):
+            raise InputError(f"{path}, line {line}: out of place in a PO file.")
+        if not kind.startswith("msg"):
+            is_obsolete = token[0].startswith("#~") and not token[0].startswith("#~|")
+            comments.append(token)
+            if is_obsolete or kind == "domain":
+                comments.clear()
+            previous = ""
+            continue
+        if kind in ("msgctxt", "msgid") and previous in _ENDS:
+            start = next((x for x in comments if x[0].startswith("#|")), token).start()
+            entries.append(Entry(line, start, [x for x in comments if x[0][:2] in ("#,", "#!")]))
+            comments.clear()
+        entry, previous = entries[-1], kind
+        if kind.startswith("msgstr"):
+            entry.span = entry.span[0] or token.start(), token.end()
+        entry.fields[keyword] = _unescape(re.findall(_STRING, token["strings"]))
+    return entries
 
 
-def plural_rule(catalogue: Any) -> tuple[int, Callable[[int], int]] | None:
-    """The number of plural forms and the form for a count, if the header gives them."""
-    found = re.search(
-        r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]+)",
-        catalogue.metadata.get("Plural-Forms", ""),
+def flags_in(comment: str) -> list[str]:
+    """Those of one `#,` line."""
+    return re.findall(r"[^\s,]+", comment[2:])
+
+
+def escape(text: str) -> str:
+    """`text` as it stands between quotes."""
+    return re.sub(
+        '[\\\\"\0-\x1f]', lambda x: "\\" + (_ESCAPES.get(x[0]) or f"{ord(x[0]):03o}"), text
     )
+
+
+def _unescape(strings: list[str]) -> str:
+    """A number after a backslash is one byte of the text."""
+
+    def byte(match: re.Match[bytes]) -> bytes:
+        octal, hexadecimal, letter = (group and group.decode("latin-1") for group in match.groups())
+        if letter:
+            return _UNESCAPES[letter].encode() if letter in _UNESCAPES else match[0]
+        return bytes([(int(octal, 8) if octal else int(hexadecimal, 16)) % 256])
+
+    pattern = rb"\\(?:([0-7]{1,3})|x([\da-fA-F]+)|(.))"
+    return b"".join(re.sub(pattern, byte, x.encode()) for x in strings).decode(errors="replace")
+
+
+def header_of(entries: Sequence[Entry]) -> dict[str, str]:
+    """The fields of the header, such as `Language`."""
+    text = next((entry.fields.get("msgstr", "") for entry in entries if entry.is_header), "")
+    fields = (line.partition(":") for line in text.split("\n"))
+    return {name.strip(): value.strip() for name, _, value in fields}
+
+
+def plurals_of(header: dict[str, str]) -> Plurals | None:
+    """What `Plural-Forms` says, if it is there and sound."""
+    found = re.search(
+        r"nplurals\s*=\s*([1-9])\s*;\s*plural\s*=([^;]+)", header.get("Plural-Forms", "")
+    )
+    if found is None:
+        return None
     try:
-        forms = [gettext.c2py(found[2].strip()) for found in [found] if found]
-        return (int(found[1]), forms[0]) if found and forms[0](1) < int(found[1]) else None
+        forms = list(map(gettext.c2py(found[2].strip()), range(len(ENGLISH_PLURALS.forms))))
     except (ValueError, ZeroDivisionError):
         return None
+    return Plurals(int(found[1]), forms) if forms[1] < int(found[1]) else None
 
 
 class Catalogue:
@@ -65,15 +178,15 @@ class Catalogue:
 
     def __init__(self, path: PathLike, encoding: str, wanted: Sequence[str] | None) -> None:
         text = read_text(path, encoding).removeprefix("\ufeff")
-        catalogue = parse(path, re.sub("\r+\n?", "\n", text))
-        header = catalogue.metadata
+        entries = parse(path, re.sub("\r+\n?", "\n", text))
+        header = header_of(entries)
         source = tag_of(header.get("X-Source-Language", ""))
         target = tag_of((header.get("Language") or header.get("X-Language", "")).partition("@")[0])
         step = -1 if is_reversed(path, wanted, source, target) else 1
         self.sides = [source or "msgid", target or "msgstr"][::step]
         self.notes = [f"PO, from {self.sides[0]} to {self.sides[1]}"]
         self.dropped: collections.Counter[str] = collections.Counter()
-        self._pairs = [pair[::step] for pair in self._finished(catalogue)]
+        self._pairs = [pair[::step] for pair in self._finished(entries, header)]
         if not self._pairs:
             counts = ", ".join(f"{count:,} {reason}" for reason, count in self.dropped.items())
             raise InputError(
@@ -84,17 +197,16 @@ class Catalogue:
         """Yield each message, and for one with plurals also the plural with its form for three."""
         return ((source, target) for source, target in self._pairs)
 
-    def _finished(self, catalogue: Any) -> Iterator[Pair]:
-        _, form = plural_rule(catalogue) or (2, lambda count: int(count != 1))
-        for entry in catalogue:
-            if entry.obsolete or not entry.msgid:
-                continue
-            found = [(entry.msgid, entry.msgstr)]
-            if entry.msgid_plural:  # where one form serves both, it is the plural's
-                sources = {form(1): entry.msgid, form(3): entry.msgid_plural}
-                found = [(text, entry.msgstr_plural.get(i, "")) for i, text in sources.items()]
-            for source, target in found:
-                if not target or entry.fuzzy:
+    def _finished(self, entries: list[Entry], header: dict[str, str]) -> Iterator[Pair]:
+        forms = (plurals_of(header) or ENGLISH_PLURALS).forms
+        for entry in entries:
+            sources = {"msgstr": entry.singular} if entry.singular else {}
+            if entry.plural:  # where one form serves both, it is the plural's
+                sources = {f"msgstr[{forms[1]}]": entry.singular}
+                sources[f"msgstr[{forms[3]}]"] = entry.plural
+            for name, source in sources.items():
+                target = entry.fields.get(name)
+                if not target or "fuzzy" in entry.flags:
                     self.dropped["fuzzy" if target else "untranslated"] += 1
                 else:
                     yield source, target

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from keras_transformer.corpora.languages import agree, is_code, tag_of
 from keras_transformer.corpora.opening import open_bytes
+from keras_transformer.documents.document import Document
+from keras_transformer.documents.html import read_html
 from keras_transformer.documents.markdown import Markdown
 from keras_transformer.documents.po import Po
-from keras_transformer.documents.segments import Document
 from keras_transformer.documents.srt import Srt
 from keras_transformer.documents.vtt import Vtt
 from keras_transformer.documents.xliff import Xliff
@@ -20,6 +21,7 @@ SUFFIXES: dict[str, Callable[[PathLike, str, str | None], Document]] = {
     ".srt": Srt,
     ".vtt": Vtt,
     **dict.fromkeys([".md", ".markdown"], Markdown),
+    **dict.fromkeys([".html", ".htm", ".xhtml"], read_html),
 }
 
 

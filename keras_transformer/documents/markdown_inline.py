@@ -1,7 +1,7 @@
 """The text of a Markdown paragraph as parts, and a translation of it as Markdown again."""
 
+import collections
 import functools
-import html
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +11,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 
 from keras_transformer.documents import segments
+from keras_transformer.documents.html import left_alone_until
 from keras_transformer.documents.segments import Code, Parts
 from keras_transformer.text import patterns
 from keras_transformer.text.strings import compiled
@@ -20,21 +21,34 @@ _VERBATIM = (
     rf"{patterns.EMAIL}|{patterns.URL}|\[\[[^\[\]]+\]\]|\[\^[^\]\s]+\]|\B:[a-z][a-z0-9_+-]*:\B"
     r"|\{\{[^{}]*\}\}|\{[%:#.][^{}]*\}|\$\{[^{}]*\}"
 )
-_SPECIAL = r"[\\`*\[\]<~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|!$"
+_SPECIAL = r"[\\`*\[\]<~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|!$|\{(?=[{%:#.])"
 _AS_HTML = {"*": "em", "_": "em", "**": "strong", "__": "strong", "~~": "del"}
 
 
 @functools.cache
-def parser() -> MarkdownIt:
+def parser(nesting: int = 20) -> MarkdownIt:
     """CommonMark with GitHub's additions, whose inline tokens remember how they were typed."""
-    markdown = MarkdownIt("commonmark", {"maxNesting": 100}).enable(["table", "strikethrough"])
+    markdown = MarkdownIt("commonmark", {"maxNesting": nesting, "inline_definitions": True})
+    markdown.enable(["table", "strikethrough"])
     markdown.use(footnote_plugin).use(dollarmath_plugin, allow_space=False, allow_digits=False)
     markdown.inline.ruler.disable(["footnote_inline", "footnote_ref"])
+    markdown.inline.ruler.before("html_inline", "left_alone", _left_alone)
     markdown.validateLink = lambda url: True  # type: ignore[method-assign]  # nothing is rendered
     for name in ("backticks", "autolink", "link", "image"):
         rule = getattr(rules_inline, name.removesuffix("s"))
         markdown.inline.ruler.at(name, _remembering(rule))
     return markdown
+
+
+def _left_alone(state: Any, silent: bool) -> bool:
+    """The rule for an element such as `<code>…</code>`, which becomes one token."""
+    if state.src[state.pos] != "<":
+        return False
+    end = left_alone_until(state.src, state.pos, state.posMax)
+    if end and not silent:
+        state.push("left_alone", "", 0).meta["typed"] = state.src[state.pos : end]
+    state.pos = end or state.pos
+    return bool(end)
 
 
 def _remembering(rule: Callable[[Any, bool], bool]) -> Callable[[Any, bool], bool]:
@@ -53,13 +67,13 @@ def _remembering(rule: Callable[[Any, bool], bool]) -> Callable[[Any, bool], boo
     return remembering
 
 
-def _tokens(text: str, env: dict[str, Any]) -> list[Any]:
-    return parser().inline.parse(text, parser(), env, [])
-
-
-def parts_of(text: str, env: dict[str, Any]) -> Iterator[str | Code]:
+def parts_of(text: str, env: dict[str, Any]) -> Parts:
     """The words and the markup of `text`. `env` has the document's link definitions."""
-    tokens = iter(_tokens(text, env))
+    return segments.rewritten(segments.merged(_parts(text, env)), segments.unwrapped)
+
+
+def _parts(text: str, env: dict[str, Any]) -> Iterator[str | Code]:
+    tokens = iter(parser().inline.parse(text, parser(), env, []))
     for token in tokens:
         if token.type == "text":
             yield from _words(token.content)
@@ -71,10 +85,7 @@ def parts_of(text: str, env: dict[str, Any]) -> Iterator[str | Code]:
         elif token.type == "hardbreak":
             yield Code("cut", "\\\n" if "\\\n" in text else "  \n")
         elif token.type == "html_inline":
-            if found := re.match(r"<(code|kbd|samp|var|tt)\b", token.content):
-                yield Code("word", token.content + _typed_until(tokens, f"</{found[1]}>"))
-            else:
-                yield segments.tag_code(token.content)
+            yield segments.tag_code(token.content)
         elif token.markup == "autolink":
             yield Code("word", [next(tokens), next(tokens)][1].meta["typed"])
         elif token.type == "link_open":
@@ -82,7 +93,7 @@ def parts_of(text: str, env: dict[str, Any]) -> Iterator[str | Code]:
         elif token.type in ("link_close", "image"):
             label, end = token.meta["label"], token.meta["end"]
             if token.type == "image":
-                yield from (Code("open", "!["), *parts_of(label, env))
+                yield from (Code("open", "!["), *_parts(label, env))
             # Where the text is also the name of the link's definition, the name must stay.
             yield Code("close", f"][{label}]" if end in ("]", "][]") else end)
         elif token.nesting:
@@ -95,56 +106,38 @@ def _words(text: str) -> Iterator[str | Code]:
     done = 0
     for match in compiled(_VERBATIM).finditer(text):
         yield text[done : match.start()]
-        yield Code("mark" if match.group().startswith(("[^", "{%")) else "word", match.group())
+        is_mark = match.group().startswith(("[^", "{%", "{:", "{#", "{."))
+        yield Code("mark" if is_mark else "word", match.group())
         done = match.end()
     yield text[done:]
 
 
-def _typed_until(tokens: Iterator[Any], closing: str) -> str:
-    """The source of the tokens up to a closing tag."""
-    typed = ""
-    for token in tokens:
-        if token.type in ("text", "html_inline"):
-            typed += token.content
-        elif token.type == "link_open":
-            typed += "<" if token.markup == "autolink" else "["
-        elif token.type == "link_close":
-            typed += token.meta.get("end", ">")
-        else:
-            typed += (
-                token.meta.get("typed") or token.markup + token.content * (not token.info) or " "
-            )
-        if token.content == closing:
-            break
-    return typed
+def structure(text: str, env: dict[str, Any]) -> object:
+    """The markup of `text`, however its emphasis is spelled, and which links are inside which."""
+    parts = _respelled(parts_of(text, env), _with_tags)
+    codes = (part.original for part in parts if isinstance(part, Code))
+    depths = [0]
+    for code in codes:
+        is_autolink = bool(re.fullmatch(r"<\S*[:@]\S*>", code))
+        depths.append(depths[-1] + (code in ("[", "![")) - code.startswith("]"))
+        depths[0] += is_autolink and depths[-1] > 0
+    return segments.outline(parts), depths[0]
 
 
-def written(parts: Parts, source: str, env: dict[str, Any]) -> str:
-    """The plainest Markdown that shows `parts` with the same markup as `source`."""
-    starred, tagged = _respelled(parts, _with_stars), _respelled(parts, _with_tags)
-
-    def markup(text: str) -> list[str]:
-        ignored = ("text", "text_special", "softbreak")
-        return sorted(token.type for token in _tokens(text, env) if token.type not in ignored)
-
-    def escaped(parts: Parts) -> str:
-        return segments.joined(parts, lambda text: re.sub(_SPECIAL, r"\\\g<0>", text))
-
-    plain = segments.joined(parts)
-    words = "".join(part for part in parts if isinstance(part, str))
-    is_safe = "\\" not in words and html.unescape(words) == words
-    wanted = markup(source)
-    forms = [plain] * is_safe + [escaped(parts), escaped(starred)]
-    return next((form for form in forms if markup(form) == wanted), escaped(tagged))
-
-
-def _is_emphasis(part: str | Code) -> bool:
-    return isinstance(part, Code) and part.original in _AS_HTML
+def spellings(parts: Parts, source: str) -> Iterator[str]:
+    """Ways to write `parts` that are less and less plain, and more and more certain."""
+    words = " ".join(part for part in parts if isinstance(part, str))
+    own, given = (collections.Counter(re.findall(_SPECIAL, text)) for text in (words, source))
+    if own <= given and not own["\\"] + own["&"]:
+        yield segments.joined(parts)
+    for respelled in (parts, _respelled(parts, _with_stars), _respelled(parts, _with_tags)):
+        yield segments.joined(respelled, lambda text: re.sub(_SPECIAL, r"\\\g<0>", text))
 
 
 def _respelled(parts: Parts, spelling: Callable[[Code], str]) -> Parts:
     return [
-        Code(x.kind, spelling(x)) if isinstance(x, Code) and _is_emphasis(x) else x for x in parts
+        Code(x.kind, spelling(x)) if isinstance(x, Code) and x.original in _AS_HTML else x
+        for x in parts
     ]
 
 

@@ -1,82 +1,175 @@
 """What a program's messages hold beside their words, in PO and in XLIFF alike."""
 
-import re
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from keras_transformer.corpora.inline_codes import is_placeholder
-from keras_transformer.documents.segments import Code, Parts, cut_out
+import regex
 
-# Placeholders that `text/patterns.py` leaves alone, since in prose they may be something else.
+from keras_transformer.documents import segments
+from keras_transformer.documents.placeholders import APPLE_VARIABLE, Format, is_positional
+from keras_transformer.documents.segments import Code, Parts
+from keras_transformer.text import patterns
+
+# Placeholders of any message, with those that `text/patterns.py` leaves alone in prose.
+_PRINTF = (
+    rf"{APPLE_VARIABLE}|%arg\b|%(?!L[\dn]|\w{{3,}}%(?!\w))(?:\d+\$|\(\w+\))?"
+    r"[-+0#']*+\d*+(?:\.\d+)?(?:<PRI\w+>|(?:hh?|ll?|[jqztL](?=[diuxXofeEgG]))?[A-Za-z@])"
+)
 _PLACEHOLDER = (
-    r"\\(?:0[0-7]{2}|x1[bB])(?:\[[\d;]*m)?"
-    r"|%L(?:\d+|n)\b|(?<![\w%/=])%(?!%|[A-Za-z_]{3,}%)(?:\d+\$|\(\w+\))?[-+0#']*\d*(?:\.\d+)?"
-    r"(?:<PRI\w+>|(?:hh?|ll?|[jztL])?[A-Za-z])(?:[-:/.]?%[A-Za-z])*|(?<![\w$])\$[a-z]\w*"
+    rf"%L(?:\d+|n)\b|%\d+%(?![\w@])|{_PRINTF}|%\d+|{patterns.PLACEHOLDER}"
+    r"|(?<![\w$])\$[a-z]\w*|&\w+;"
 )
 _OPTION = r"(?<![^\s\[(|'\"“‘])--?[A-Za-z][\w-]*(?:=[A-Z_]+)?"
-_SHORTCUT = r"\b(?:(?:Ctrl|Alt|Shift|Cmd|Meta|Super)[+-])+(?:\w+|\S)"
-_FILES = (  # paths, and filters such as (*.png *.jpg);;
+SHORTCUT = r"\b(?:(?:Ctrl|Alt|Shift|Cmd|Meta|Super)[+-]){1,5}(?:\w+|[^\s%{$~])"
+FILES = (  # paths, and filters such as (*.png *.jpg);;
     r"""(?<![^\s\[('"“‘])(?:[A-Za-z]:\\|(?:~|\.\.?)?/[\w.-]+/|[~.]/)(?:[\w./\\-]*[\w/\\])?"""
     r"|\(\*[^()%{\n]*\)(?:;;)?|\*\.\w+"
 )
+_COLOUR = r"\x1b\[[\d;]*m"
+_TAG = r"""</?(?:[A-Za-z][\w:.-]*+(?:\s(?:[^<>"]|"[^"<]*")*+)?|\d+)/?>|\{%[^{}]*%\}"""
+_MAY_STAY_OPEN = r"(?i)</|<(?:\w\d?|[dhlo]\w|\w?br|div|img|html|qt)\b|.*(?:=|/>|%\})"
+
+# reStructuredText, which counts as markup only between spaces or punctuation, and Markdown.
+_WIDE = r"(?![\0-\x7f])[\p{Pd}\p{Po}\p{Pi}\p{Pf}"
+_BEFORE = rf"""(?<=^|[\s\-:/'"<(\[{{]|{_WIDE}\p{{Ps}}])"""
+_AFTER = rf"""(?=$|[\s\-.,:;!?\\/'")\]}}>]|{_WIDE}\p{{Pe}}])"""
+_TITLE = r"(?P<inner>[^`<\s](?:[^`<]*[^`<\s])?)"
+_ENCLOSURE = (
+    rf"{_BEFORE}(?:(?P<open>:(?:ref|doc|term|numref|download):`){_TITLE}(?P<close>\s*<[^`<>]+>`)"
+    rf"|(?P<open>`){_TITLE}(?P<close>\s+<[^`<>]+>`__?)"
+    rf"|(?P<open>\*{{1,3}})(?P<inner>[^*\s.](?:[^*]*[^*\s])?)(?P<close>(?P=open))){_AFTER}"
+    r"|(?P<open>[!^]?\[)(?P<inner>[^\[\]]+)(?P<close>\]\((?:[^()\s]+|inflect: \w+)\))"
+)
+_LITERAL = (
+    rf"{_BEFORE}(?:``(?:[^`]|`(?!`))++`{{2,}}|(?::[\w:+.-]{{1,40}}:|\{{[\w:-]+\}})?`[^`]++`_{{0,2}}"
+    rf"|\|\w[\w .-]*+\|_{{0,2}}|\[[#*\w.-]+\]_){_AFTER}"
+)
+_LOOSE_LITERAL = r"`(?:[^`'\n]|'(?!\W))++`"  # and not from `one' to `another'
+
 # A line goes on in the next unless it ends a sentence, or the next is blank, indented or an item.
 _CUT = (
     r"(?<=[.!?:;。！？：])[ \t]*\r?\n\s*|(?<!\s)[ \t]*\r?\n(?:\s+|(?=[-*•]|\d+[.)] ))"
-    r"|(?<!\s)\s*\t\s*|(?<![.!?\s]) {2,}(?=\S)| {3,}|[\x01-\x08\v\f\x0e-\x1f]|\r(?!\n)"
+    r"|(?<!\s)\s*\t\s*|(?<![.!?\s]) {2,}(?=\S)| {3,}|::$"
+    r"|[\0-\x08\v\f\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)"
 )
 _BREAK = r"(?<![ \t])[ \t]*\r?\n"
 _ICU_START = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,(?:\s*offset:\d+)?\s*=?\w+\s*\{"
 _ICU = rf"{_ICU_START}|\}}\s*=?\w+\s*\{{|\}}\s*\}}"
-_ACCESS_KEY = re.compile(r"(?<!&)&(?=[^\W_])(?!\w+;)|(?<![\w/.-])_(?=[^\W_]+(?![\w/]))")
 
 
-def has_choices(text: str) -> bool:
-    """Whether `text` has a `plural` or a `select` of ICU's message format."""
-    return bool(re.search(_ICU_START, text))
+class Syntax:
+    """How one message is read and written.
+
+    Args:
+        source: The message.
+        formats: Those that its flags name. Without any, it is taken for printf's if it looks so.
+    """
+
+    def __init__(self, source: str, formats: Sequence[Format] = ()) -> None:
+        if not formats and "%" in source and "%" not in regex.sub(f"%%|{_PRINTF}", "", source):
+            formats = [Format(_PRINTF, "%")]
+        self.formats, self._source = tuple(formats), source
+        self._pattern = _pattern(self.formats, bool(regex.search(_ICU_START, source)))
+        # Beside markup that is made of a sign, a stray one would change how the message is read.
+        markup = "".join(match[0] for match in self._markup(source))
+        self._signs = [sign for sign in "%{}<`*" if sign in markup]
+
+    def parts(self, text: str) -> Parts:
+        """`text`, with codes for its layout, its markup and its placeholders."""
+        return segments.cut_out(text, self._pattern, self._read)
+
+    def spellings(self, parts: Parts) -> Iterator[Parts]:
+        """`parts` with their text escaped, and then also with spaces round the markup."""
+        if any(regex.search(x.untranslatable, self._source) for x in self.formats):
+            return
+        escapes = {ord(sign): 2 * sign for format in self.formats for sign in format.doubled}
+        parts = segments.rewritten(parts, lambda text: text.translate(escapes))
+        yield parts
+        yield list(_set_apart(parts))
+
+    def structure(self, text: str) -> object:
+        """What a program would take for markup and placeholders in `text`."""
+        found = list(self._markup(text))
+        rest = self._pattern.sub("", text)
+        return (
+            [format.directives(text) for format in self.formats],
+            [match[0] for match in found if match["placeholder"] and is_positional(match[0])],
+            sorted(_summary(match) for match in found),
+            [rest.count(sign) for sign in self._signs],
+        )
+
+    def _markup(self, text: str) -> Iterator[Any]:
+        for match in self._pattern.finditer(text):
+            if not any(match[name] for name in ("escape", "text", "verbatim", "layout", "break")):
+                yield match
+                yield from self._markup(match["inner"] or "")
+
+    def _read(self, match: Any) -> Parts:
+        typed = match[0]
+        if match["escape"] or match["text"]:
+            return [typed[0] if match["escape"] else typed]
+        if match["inner"]:
+            inner = self.parts(match["inner"])
+            return [Code("open", match["open"]), *inner, Code("close", match["close"])]
+        if match["break"]:
+            return [Code("break", typed)]
+        if match["layout"] or match["choice"] or regex.fullmatch(r"~.*[^\w/]", typed):
+            return [Code("cut", typed)]  # the last: a directive of Lisp that prints no argument
+        if match["tag"] and not self._is_argument(typed):
+            return [segments.tag_code(typed)]
+        inside = [typed, *(x for format in self.formats for x in format.directives(typed))]
+        return [Code("slot" if any(map(is_positional, inside)) else "word", typed)]
+
+    def _is_argument(self, tag: str) -> bool:
+        """As in `git add <file>`."""
+        name = regex.match(r"\W*([\w:.-]*)", tag)[1]
+        return not regex.match(_MAY_STAY_OPEN, tag) and f"</{name}>" not in self._source
 
 
-def message_parts(text: str, with_choices: bool = False) -> Parts:
-    """`text`, with codes for its layout, its placeholders and the frame of ICU's choices."""
-    words = f"{_PLACEHOLDER}|{_OPTION}|{_SHORTCUT}|{_FILES}"
-    words += r"|#|\{\{[^{}]*\}\}|\{\w+\}" if with_choices else ""
-    cuts = f"{_ICU}|{_CUT}" if with_choices else _CUT
-
-    # The translator protects these whole, with whatever is inside them.
-    whole = r"%%|<[A-Za-z][^<>\n]*>|`[^`\n]+`" + ("" if with_choices else r"|\{[^{}\n]*\}")
-
-    def code(match: re.Match[str]) -> str | Code:
-        if match["whole"] or (match[0].startswith("%") and is_placeholder(match[0])):
-            return match[0]
-        if match["word"]:
-            return Code("word", match[0])
-        return Code("cut" if match["cut"] else "break", match[0])
-
-    return cut_out(text, f"(?P<whole>{whole})|(?P<cut>{cuts})|(?P<word>{words})|{_BREAK}", code)
-
-
-def take_access_key(text: str) -> tuple[str, tuple[str, str, int] | None]:
-    """A label such as `E&xit` or `_Open` without its mark, and what `put_access_key` needs."""
-    found = list(_ACCESS_KEY.finditer(text))
-    if len(found) != 1 or len(text) > 60 or re.search(r"[A-Z]&[A-Z]|://|[\n`<{]", text):
-        return text, None
-    place, letter = found[0].start(), text[found[0].end()]
-    earlier = sum(x.lower() == letter.lower() for x in _letters(text[:place]).values())
-    return text[:place] + text[place + 1 :], (found[0][0], letter, earlier)
+@functools.cache
+def _pattern(formats: tuple[Format, ...], with_choices: bool) -> Any:
+    """Matches all that is no plain text. The name of the group says what it is."""
+    groups = {
+        "escape": [format.escape for format in formats],
+        "choice": [rf"{_ICU}|'(?=[{{}}#])"] * with_choices,
+        "tag": [_TAG],
+        "enclosure": [_ENCLOSURE],
+        "literal": [_LITERAL],
+        "directive": [format.directive for format in formats],
+        "text": [patterns.PER_CENT] * (not formats),
+        "placeholder": [r"#|\{\{[^{}]*\}\}|\{\w+(?:,[^{}]*)?\}"] * with_choices + [_PLACEHOLDER],
+        "code": [_LOOSE_LITERAL],
+        "verbatim": [_OPTION, SHORTCUT, FILES, _COLOUR],
+        "layout": [_CUT],
+        "break": [_BREAK],
+    }
+    return regex.compile("|".join(f"(?P<{k}>{'|'.join(v) or '(?!)'})" for k, v in groups.items()))
 
 
-def put_access_key(text: str, key: tuple[str, str, int] | None) -> str:
-    """Mark the same letter if `text` has it, else the first. Chinese gets `(&X)`, as is usual."""
-    if key is None:
-        return text
-    mark, letter, earlier = key
-    letters = _letters(text)
-    same = [place for place, other in letters.items() if other.lower() == letter.lower()]
-    places = same[earlier:] or same or [i for i, other in letters.items() if other.isascii()]
-    places = places or [i for i, other in letters.items() if other.lower() != other.upper()]
-    if not places:
-        return re.sub(r"(?=[.…:：\s]*$)", f"({mark}{letter.upper()})", text, count=1)
-    return text[: places[0]] + mark + text[places[0] :]
+def _summary(match: Any) -> tuple[str, str, int]:
+    """A piece of markup without its words. In reStructuredText, none may move into another."""
+    if match["inner"]:
+        return match["open"], match["close"], match["inner"].count("`") + match["inner"].count("|")
+    return "literal" * bool(match["literal"]), match[0], 0
 
 
-def _letters(text: str) -> dict[int, str]:
-    """The letters and digits outside placeholders, shortcuts and paths, by their places."""
-    found = re.finditer(rf"[%$]\S+|{_SHORTCUT}|{_FILES}|[^\W_]", text)
-    return {x.start(): x[0] for x in found if len(x[0]) == 1}
+def _set_apart(parts: Parts) -> Iterator[str | Code]:
+    """With a space wherever a neighbour would become part of a placeholder, or hide markup."""
+
+    def needs_space(part: str | Code, inner_side: str) -> bool:
+        if isinstance(part, str) or part.kind in (inner_side, "cut", "break"):
+            return False
+        return bool(regex.search(r"[`*|]|[\d_]$|^\$\w", part.original))
+
+    yield from parts[:1]
+    for left, right in itertools.pairwise(parts):
+        end, start = segments.joined([left])[-1:], segments.joined([right])[:1]
+        is_inside = getattr(left, "kind", "") == "open" or getattr(right, "kind", "") == "close"
+        if not is_inside and (
+            (needs_space(left, "open") and not regex.match(_AFTER, start) and end != " ")
+            or (needs_space(right, "close") and not regex.search(f"{_BEFORE}$", end))
+        ):
+            yield " "
+        yield right

@@ -1,25 +1,18 @@
 """PO and POT files. Blank messages are filled and marked as fuzzy; no other line changes."""
 
-import collections
-import functools
 import re
 import warnings
-from typing import Any
-
-import polib
+from collections.abc import Iterator
 
 from keras_transformer.corpora import po
-from keras_transformer.documents import messages
-from keras_transformer.documents.segments import Parts, Segment, TextDocument, joined
+from keras_transformer.documents.access_keys import put_access_key, take_access_key
+from keras_transformer.documents.document import TextDocument
+from keras_transformer.documents.messages import Syntax
+from keras_transformer.documents.placeholders import formats_of
+from keras_transformer.documents.segments import Parts, Segment, joined
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 
-_STRINGS = rf"\s+{po.STRING}(?:\s*{po.STRING})*"
-_ENTRY = re.compile(
-    rf"(?m)^(?P<previous>(?:[ \t]*#\|.*\n)*+)[ \t]*(?P<context>msgctxt{_STRINGS}\s*)?"
-    rf"msgid(?P<id>{_STRINGS})\s*(?:msgid_plural{_STRINGS}\s*)?"
-    rf"(?P<forms>msgstr(?:\[\d\])?{_STRINGS}(?:\s*msgstr\[\d\]{_STRINGS})*)"
-)
 _CONTENT_TYPE = "text/plain; charset=UTF-8"
 _PLURALS = "nplurals=2; plural=(n != 1);"
 
@@ -28,47 +21,42 @@ class Po(TextDocument):
     """A catalogue of messages."""
 
     def __init__(self, path: PathLike, encoding: str, target_language: str | None) -> None:
-        super().__init__(po.read_text(path, encoding))
+        super().__init__(path, po.read_text(path, encoding))
         self.mark = ""  # gettext takes none
-        catalogue = po.parse(path, self.text)
-        self.language = catalogue.metadata.get("X-Source-Language", "")
-        self.target_language = catalogue.metadata.get("Language", "")
-        entries = [entry for entry in catalogue if not entry.obsolete]
-        places = list(_ENTRY.finditer(self.text))
-        header = next((x for x in places if not x["context"] and _is_blank(x["id"])), None)
-        if len(places) - bool(header) != len(entries) or not places:
+        entries = po.parse(path, self.text)
+        if not entries or not entries[-1].translations:
             raise InputError(
                 f"{path} has no messages, or one without its msgstr. Try msgfmt on it."
             )
+        header = po.header_of(entries)
+        self.language = header.get("X-Source-Language", "")
+        self.target_language = header.get("Language", "")
 
         fields = {}
-        if "charset=utf-8" not in catalogue.metadata.get("Content-Type", "").lower():
+        if "charset=utf-8" not in header.get("Content-Type", "").lower():
             fields["Content-Type"] = _CONTENT_TYPE
-        if target_language and not catalogue.metadata.get("Language"):
+        if target_language and not header.get("Language"):
             fields["Language"] = target_language.replace("-", "_")
-        self._rule = po.plural_rule(catalogue)
-        if self._rule is None and any(entry.msgid_plural for entry in entries):
+        plurals = po.plurals_of(header)
+        self._plurals = plurals or po.ENGLISH_PLURALS
+        if plurals is None and any(entry.plural for entry in entries):
             warnings.warn(
                 f"{path} has no Plural-Forms, so English's are written. For the target language's, "
                 "first run msginit on it.",
                 stacklevel=2,
             )
             fields["Plural-Forms"] = _PLURALS
-        self._set_header(header, fields)
+        self._set_header(next((entry for entry in entries if entry.is_header), None), fields)
 
-        line, done, seen, repeated = 1, 0, set(), []
-        in_order = iter(entries)
-        for place in places:
-            line += self.text.count("\n", done, place.start())
-            entry = polib.POEntry() if place is header else next(in_order)
-            if (entry.msgctxt, entry.msgid) in seen:
-                repeated.append(line)
-            seen.add((entry.msgctxt, entry.msgid))
-            if entry.msgstr or (entry.msgstr_plural and all(entry.msgstr_plural.values())):
-                self.kept += 1
-            elif entry.msgid:
-                self._add(entry, place, done, line)
-            line, done = line + place[0].count("\n"), place.end()
+        seen, repeated = set(), []
+        for entry in entries:
+            if (key := (entry.fields.get("msgctxt"), entry.singular)) in seen:
+                repeated.append(entry.line)
+            seen.add(key)
+            if entry.translations.get("msgstr") or all(entry.translations.values()):
+                self.kept += not entry.is_header
+            elif entry.singular:
+                self._add(entry)
         if repeated:
             warnings.warn(
                 f"{path}, line {repeated[0]}: this message repeats an earlier one ({len(repeated)} "
@@ -76,50 +64,58 @@ class Po(TextDocument):
                 stacklevel=2,
             )
 
-    def _add(self, entry: Any, place: re.Match[str], comments: int, line: int) -> None:
-        sources = self._sources(entry)
-        given = {f"msgstr[{index}]": text for index, text in entry.msgstr_plural.items() if text}
-        wanted = dict.fromkeys(text for name, text in sources.items() if name not in given)
+    def _add(self, entry: po.Entry) -> None:
+        """A segment for the singular and one for the plural. The entry is written if both are."""
+        self.check_length(entry.line, entry.singular + entry.plural)
+        sources, given = self._sources(entry), entry.translations
+        wanted = dict.fromkeys(text for name, text in sources.items() if not given.get(name))
         found: dict[str, str] = {}
 
-        def put(source: str, key: Any, parts: Parts) -> None:
-            found[source] = messages.put_access_key(joined(parts), key)
-            if found.keys() < wanted.keys():
-                return
-            forms = (_field(name, given.get(name) or found[text]) for name, text in sources.items())
-            self.replace(*place.span("forms"), "\n".join(forms))
-            flags = re.compile("(?m)^[ \t]*#,").search(self.text, comments, place.start())
-            if flags is None:
-                self.replace(place.start(), place.start(), "#, fuzzy\n")
-            elif not entry.fuzzy:
-                self.replace(flags.end(), flags.end(), " fuzzy,")
+        def add(source: str) -> None:
+            text, key = take_access_key(source)
+            syntax = Syntax(text, formats_of(entry.flags))
+
+            def spellings(parts: Parts) -> Iterator[str]:
+                return (put_access_key(joined(x), key) for x in syntax.spellings(parts))
+
+            def put(written: str | None) -> None:
+                found[source] = written or ""
+                if len(found) == len(wanted) and all(found.values()):
+                    self._write(entry, {x: given.get(x) or found[y] for x, y in sources.items()})
+
+            parts = syntax.parts(text)
+            self.segments.append(
+                Segment(entry.line, source, parts, spellings, syntax.structure, put)
+            )
 
         for source in wanted:
-            text, key = messages.take_access_key(source)
-            parts = messages.message_parts(text, messages.has_choices(text))
-            self.segments.append(Segment(line, parts, functools.partial(put, source, key)))
+            add(source)
 
-    def _sources(self, entry: Any) -> dict[str, str]:
+    def _write(self, entry: po.Entry, translations: dict[str, str]) -> None:
+        self.replace(*entry.span, "\n".join(_field(*item) for item in translations.items()))
+        last = entry.flag_lines[-1] if entry.flag_lines else None  # msgfmt reads no other
+        if last is None:
+            self.replace(entry.start, entry.start, "#, fuzzy\n")
+        elif "fuzzy" not in po.flags_in(last[0]):
+            self.replace(last.start() + 2, last.start() + 2, " fuzzy,")
+
+    def _sources(self, entry: po.Entry) -> dict[str, str]:
         """For each `msgstr` of the entry, the text that it translates."""
-        if not entry.msgid_plural:
-            return {"msgstr": entry.msgid}
-        count, form = self._rule or (2, lambda number: int(number != 1))
-        # Where the form for 1 also serves 21, it needs the number that "One file" leaves out.
-        is_shared = any(form(number) == form(1) for number in (2, 21, 101))
-        slots = [
-            collections.Counter(re.findall("[%{]", x)) for x in (entry.msgid, entry.msgid_plural)
-        ]
-        singular = None if count == 1 or (is_shared and slots[0] != slots[1]) else form(1)
+        if not entry.plural:
+            return dict.fromkeys(entry.translations, entry.singular)
+        count, forms = self._plurals
+        has_singular = count > 1 and _singular_fits(
+            entry, is_only_for_one=forms.count(forms[1]) == 1
+        )
         return {
-            f"msgstr[{index}]": entry.msgid if index == singular else entry.msgid_plural
-            for index in range(count)
+            f"msgstr[{form}]": entry.singular if has_singular and form == forms[1] else entry.plural
+            for form in range(count)
         }
 
-    def _set_header(self, header: re.Match[str] | None, fields: dict[str, str]) -> None:
+    def _set_header(self, header: po.Entry | None, fields: dict[str, str]) -> None:
         if not fields:
             return
-        strings = re.findall(po.STRING, header["forms"]) if header else []
-        lines = polib.unescape("".join(string[1:-1] for string in strings)).splitlines()
+        lines = header.translations.get("msgstr", "").splitlines() if header else []
         names = [line.partition(":")[0] for line in lines]
         lines = [
             f"{x}: {fields[x]}" if x in fields else old for x, old in zip(names, lines, strict=True)
@@ -127,19 +123,27 @@ class Po(TextDocument):
         lines += [f"{name}: {value}" for name, value in fields.items() if name not in names]
         text = _field("msgstr", "".join(f"{line}\n" for line in lines))
         if header:
-            self.replace(*header.span("forms"), text)
+            self.replace(*header.span, text)
         else:
             self.mark = f'msgid ""\n{text}\n\n'
 
 
-def _is_blank(strings: str) -> bool:
-    return all(string == '""' for string in re.findall(po.STRING, strings))
+def _singular_fits(entry: po.Entry, is_only_for_one: bool) -> bool:
+    """Whether the form for 1 can come from the singular, though a program fills it as the plural.
+
+    Where that form also serves 0 or 21, it needs the number that "One file" leaves out.
+    """
+    formats = formats_of(entry.flags)
+    for format in formats:
+        one, many = format.directives(entry.singular), format.directives(entry.plural)
+        if one != many and not format.may_leave_out(one, many):
+            return False
+    counts = [len(re.findall("[%{$~]", text)) for text in (entry.singular, entry.plural)]
+    return is_only_for_one or counts[0] == counts[1]
 
 
 def _field(name: str, text: str) -> str:
     """A keyword and its string, which goes on in a new line after each `\\n`."""
     lines = re.findall("[^\n]*\n|[^\n]+", text)
     strings = lines if len(lines) == 1 else ["", *lines]
-    # polib leaves a numeric escape, such as the \\033 of a colour, as it was written.
-    escaped = (re.sub(r"\\\\(?=0[0-7]{2}|x1[bB])", r"\\", polib.escape(x)) for x in strings)
-    return f"{name} " + "\n".join(f'"{string}"' for string in escaped)
+    return f"{name} " + "\n".join(f'"{po.escape(string)}"' for string in strings)

@@ -14,12 +14,9 @@ class Srt(Cues):
 
     def __init__(self, path: PathLike, encoding: str, target_language: str | None) -> None:
         super().__init__(path, encoding)
-        timings = [index for index, line in enumerate(self.lines) if _TIMING.match(line)]
+        timings = self.timings(_TIMING)
         if not timings:
             raise InputError(f"{path} has no cue: no line like 00:00:01,000 --> 00:00:02,500.")
-        for number, line in enumerate(self.lines, start=1):
-            if re.match(r"\s*\d+:\S*\s*-->|.*-->\s*\d+:", line) and not _TIMING.match(line):
-                raise InputError(f"{path}, line {number}: these times cannot be read. Mend them.")
         for timing, following in zip(timings, [*timings[1:], None], strict=True):
             stop = len(self.lines) if following is None else following
             before = [index for index in range(timing + 1, stop) if self.lines[index].strip()]

@@ -1,13 +1,20 @@
 """Writing a segment's codes as tags and placeholders, which a translator keeps, and back."""
 
+import collections
 import itertools
 import re
 
-from keras_transformer.documents.segments import Code, Parts
+import regex
 
-_FORMS = {"open": "<{}>", "close": "</{}>", "mark": "<x{}/>", "break": "<x{}/>", "word": "{{{}}}"}
-_STAND_IN = r"(</?\d+>|<[xX]\d+/>|\{\d+\}|%\d+d)"
-_BY_POSITION = re.compile(r"%(?!\d+\$|\(|L[\dn]).*[A-Za-z>]")  # as %o is, and not %1$o
+from keras_transformer.documents import segments
+from keras_transformer.documents.segments import Code, Kind, Parts
+from keras_transformer.text import patterns
+
+_FORMS = {"open": "<{}>", "close": "</{}>", "word": "{{{}}}", "slot": "%{}d"}
+_OTHER_FORM = "<x{}/>"
+_STAND_IN = re.compile(r"(</?\d+>|<[xX]\d+/>|\{\d+\}|%\d+[dD])")
+_PLACEHOLDER = regex.compile(f"{patterns.PER_CENT}|({patterns.PLACEHOLDER})")
+_NOT_IN_A_LINE = re.compile("[\0-\x1f\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]+")
 
 
 class Piece:
@@ -18,72 +25,88 @@ class Piece:
     """
 
     def __init__(self, parts: Parts) -> None:
-        self._start, body, self._end = _without_edges(parts)
-        self._body = body
-        taken = set(re.findall(r"\d+", " ".join(x for x in body if isinstance(x, str))))
+        self._start, self._body, self._end = _without_edges(parts)
+        taken = set(re.findall(r"\d+", " ".join(x for x in self._body if isinstance(x, str))))
         numbers = (number for number in map(str, itertools.count(1)) if number not in taken)
-        self._codes: dict[str, Code] = {}
+        self._units: dict[str, tuple[Kind, Parts]] = {}  # by their stand-ins
         texts: list[str] = []
         opened: list[str] = []
-        for part in body:
-            if isinstance(part, str):
-                texts.append(part)
+        for kind, unit in segments.units(self._body):
+            if kind is None:
+                texts.append(segments.joined(unit))
                 continue
-            number = opened.pop() if part.kind == "close" and opened else next(numbers)
-            opened += [number] * (part.kind == "open")
-            is_slot = isinstance(part.original, str) and _BY_POSITION.fullmatch(part.original)
-            form = "%{}d" if is_slot and part.kind == "word" else _FORMS[part.kind]
-            self._codes[stand_in := form.format(number)] = part
-            texts.append(f" {stand_in} " if part.kind == "break" else stand_in)
-        has_letters = any(c.isalpha() for part in body if isinstance(part, str) for c in part)
-        self.text = "".join(texts) if has_letters else ""
+            number = opened.pop() if kind == "close" and opened else next(numbers)
+            opened += [number] * (kind == "open")
+            self._units[stand_in := _FORMS.get(kind, _OTHER_FORM).format(number)] = kind, unit
+            texts.append(f" {stand_in} " if kind == "break" else stand_in)
+        self.text = "".join(texts) if segments.has_words(self._body) else ""
 
     def restored(self, translation: str) -> Parts | None:
         """The parts of `translation`. None if it is blank, or has lost or confused the codes."""
         if not self.text:
             return [*self._start, *self._body, *self._end]
-        parts: Parts = []
-        found = []
-        for text in re.split(_STAND_IN, re.sub("[\0-\x1f\ufffe\uffff]", " ", translation).strip()):
-            if code := self._codes.get(text.lower()):
-                found.append(text.lower())
-            parts.append(code or text)
-        ordered = [[x for x in xs if self._codes[x].kind != "word"] for xs in (found, self._codes)]
-        if sorted(found) != sorted(self._codes) or ordered[0] != ordered[1]:
+        translation = _NOT_IN_A_LINE.sub(" ", translation).strip()
+        parts, own = self._split(translation), self._split(self.text)
+        if segments.outline(parts) != segments.outline(own):
             return None
-        for index, part in enumerate(parts):  # a text stands on each side of a code
-            if isinstance(part, Code) and part.kind != "word":
-                texts = str(parts[index - 1]), str(parts[index + 1])
-                parts[index - 1], parts[index + 1] = self._spaced(found.pop(0), *texts)
-            elif isinstance(part, Code):
-                found.pop(0)
-        parts[0] = str(parts[0]).lstrip(" ")
-        parts[-1] = str(parts[-1]).rstrip(" ")
-        if not any(isinstance(part, str) and part.strip() for part in parts):
+        texts, own_texts = (list(map(str, side[::2])) for side in (parts, own))
+        if _differ_in_placeholders(" ".join(own_texts), " ".join(texts)):
             return None
-        return [*self._start, *filter(None, parts), *self._end]
+        spaces = {
+            code: (before[-1:].isspace(), after[:1].isspace())
+            for code, (before, after) in zip(own[1::2], itertools.pairwise(own_texts), strict=True)
+        }
+        codes = [part for part in parts if isinstance(part, Code)]
+        for index, code in enumerate(codes):
+            texts[index : index + 2] = _spaced(code.kind, spaces[code], *texts[index : index + 2])
+        texts[0] = texts[0].lstrip(" ")
+        texts[-1] = texts[-1].rstrip(" ")
+        if not any(map(str.strip, texts)):
+            return None
+        result = [*self._start, texts[0]]
+        for code, text in zip(codes, texts[1:], strict=True):
+            result += *self._units[code.original][1], text
+        return [*result, *self._end]
 
-    def _spaced(self, stand_in: str, before: str, after: str) -> tuple[str, str]:
-        """The texts round a tag, with a space between them on the side where the source has it."""
-        kind, (left, _, right) = self._codes[stand_in].kind, self.text.partition(stand_in)
-        had = left[-1:].isspace(), right[:1].isspace()
-        has = before.endswith(" "), after.startswith(" ")
-        if kind == "break":
-            return before.rstrip(" "), after.lstrip(" ")
-        if has == had or not any(has) or all(had) or (kind == "mark" and not any(had)):
-            return before, after
-        goes_before = had[0] if any(had) else kind == "open"
-        return before.rstrip(" ") + " " * goes_before, " " * (not goes_before) + after.lstrip(" ")
+    def _split(self, text: str) -> Parts:
+        """Texts, which may be empty, with the code of a stand-in between each two."""
+        parts: Parts = []
+        done = 0
+        for match in _STAND_IN.finditer(text):
+            if (name := match[0].lower()) in self._units:
+                parts += text[done : match.start()], Code(self._units[name][0], name)
+                done = match.end()
+        return [*parts, text[done:]]
+
+
+def _differ_in_placeholders(source: str, translation: str) -> bool:
+    """Whether one that is part of the text is lost, or a stand-in is invented."""
+
+    def surplus(pattern: re.Pattern[str], text: str, other: str) -> bool:
+        own, others = (collections.Counter(filter(None, pattern.findall(x))) for x in (text, other))
+        return bool(own - others)
+
+    return surplus(_PLACEHOLDER, source, translation) or surplus(_STAND_IN, translation, source)
+
+
+def _spaced(kind: Kind, had: tuple[bool, bool], before: str, after: str) -> tuple[str, str]:
+    """The texts round a tag, with a space between them on the side where the source `had` it."""
+    has = before.endswith(" "), after.startswith(" ")
+    if kind == "break":
+        return before.rstrip(" "), after.lstrip(" ")
+    if kind in ("word", "slot") or has == had or not any(has) or all(had):
+        return before, after
+    if kind == "mark" and not any(had):
+        return before, after
+    goes_before = had[0] if any(had) else kind == "open"
+    return before.rstrip(" ") + " " * goes_before, " " * (not goes_before) + after.lstrip(" ")
 
 
 def pieces_of(parts: Parts) -> list[Piece]:
     """Divide a segment after each of its cuts."""
     groups: list[Parts] = [[]]
-    for part in filter(None, parts):
-        if isinstance(part, str) and groups[-1] and isinstance(last := groups[-1][-1], str):
-            groups[-1][-1] = last + part
-        else:
-            groups[-1].append(part)
+    for part in segments.merged(parts):
+        groups[-1].append(part)
         if isinstance(part, Code) and part.kind == "cut":
             groups.append([])
     return [Piece(group) for group in groups]
@@ -103,7 +126,7 @@ def _without_edges(parts: Parts) -> tuple[Parts, Parts, Parts]:
         part = parts[index]
         if isinstance(part, str):
             return part.isspace()
-        return part.kind != "word" and index not in paired
+        return part.kind not in ("word", "slot") and index not in paired
 
     first, last = 0, len(parts) - 1
     while first <= last:

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from keras_transformer.corpora.glossary import read_glossary
+from keras_transformer.documents.document import Document
 from keras_transformer.documents.formats import SUFFIXES, read_document
-from keras_transformer.documents.segments import Document
-from keras_transformer.documents.stand_ins import pieces_of
 from keras_transformer.errors import InputError, TooLongError, name_lines
 from keras_transformer.files import PathLike, check_output, replacing_file
 
@@ -39,14 +38,14 @@ def translate_file(
     target_language: str | None = None,
     **options: Any,
 ) -> Counts:
-    """Translate a PO, XLIFF, SRT, VTT or Markdown file, and change nothing but its text.
+    """Translate a PO, XLIFF, SRT, VTT, Markdown or HTML file, and change nothing but its text.
 
     Args:
         translator: A `Translator`.
         path: The document. Its extension gives the format.
         output: Where to write it, in UTF-8. It cannot be `path`.
         encoding: Of `path`, unless the file itself says.
-        target_language: A code to write into a PO or XLIFF file that names none.
+        target_language: A code to write into a PO or XLIFF file that names none, or into HTML.
         **options: Those of `Translator.translate`, such as `glossary` and `beam_size`.
     """
     glossary = options.get("glossary")
@@ -72,33 +71,19 @@ def translate_document(
     **options: Any,
 ) -> Counts:
     """Translate what `read_document` gave. `progress` hears how many of the texts are done."""
-    pieces = [pieces_of(segment.parts) for segment in document.segments]
-    lines: dict[str, int] = {}  # where each different text first stands
-    for segment, some in zip(document.segments, pieces, strict=True):
-        for piece in some:
-            lines.setdefault(piece.text, segment.line)
-    lines.pop("", None)
     if "glossary" in options:
         options["glossary"] = read_glossary(options["glossary"])
-    found = _translations(translator, lines, progress, {"too_long": "split"} | options)
-
-    translated, left = 0, []
-    for segment, some in zip(document.segments, pieces, strict=True):
-        restored = [piece.restored(found.get(piece.text, "")) for piece in some]
-        if None in restored:
-            left.append(segment.line - 1)
-        else:
-            segment.put([part for parts in restored for part in parts or ()])
-            translated += 1
+    found = _translations(translator, document.texts, progress, {"too_long": "split"} | options)
+    left = document.fill(found)
     if left:
         warnings.warn(
-            "Left untranslated, since the translation failed the check or had lost a tag: "
-            f"{name_lines(sorted(set(left)))}.",
+            "Left untranslated, since the translation failed the check or would have changed the "
+            f"markup or the placeholders: {name_lines(sorted({line - 1 for line in left}))}.",
             stacklevel=2,
         )
     with replacing_file(output) as temporary:
         temporary.write_bytes(document.content())
-    return Counts(translated, document.kept, len(left))
+    return Counts(len(document.segments) - len(left), document.kept, len(left))
 
 
 def _translations(

@@ -17,16 +17,11 @@ class Vtt(Cues):
         super().__init__(path, encoding)
         if not self.text.lstrip().startswith("WEBVTT"):
             raise InputError(f"{path} does not start with WEBVTT. If it is SubRip, name it .srt.")
-        for index, line in enumerate(self.lines):
-            if _TIMING.match(line):
-                stop = index + 1
-                while not self._ends_cue(stop, index):
-                    stop += 1
-                self.add_cue(index + 1, stop)
-            elif re.match(r"\s*\d+:\S*\s*-->|.*-->\s*\d+:", line):
-                raise InputError(
-                    f"{path}, line {index + 1}: these times cannot be read. Mend them."
-                )
+        for timing in self.timings(_TIMING):
+            stop = timing + 1
+            while not self._ends_cue(stop, timing):
+                stop += 1
+            self.add_cue(timing + 1, stop)
 
     def escape(self, text: str) -> str:
         """With `&amp;`, `&lt;` and `&gt;`."""
@@ -34,7 +29,7 @@ class Vtt(Cues):
 
     def unescape(self, text: str) -> str:
         """Without character references."""
-        return re.sub(r"&#?\w+;", lambda match: html.unescape(match[0]), text)
+        return re.sub(r"&#?\w{1,32};", lambda match: html.unescape(match[0]), text)
 
     def _ends_cue(self, index: int, timing: int) -> bool:
         line, after, later = [*self.lines[index : index + 3], "", "", ""][:3]

@@ -1,9 +1,9 @@
 """From one text of a request to its sentences, and from their translations back to a text."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import islice
 
-from keras_transformer.server import markup
+from keras_transformer.documents.html import Html
 from keras_transformer.text.preparation import pieces, sentences
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.strings import PYTHON
@@ -21,39 +21,26 @@ class Layout:
     """
 
     def __init__(self, text: str, format: str, preparation: Preparation) -> None:
-        self._parts: list[str | tuple[int, Callable[[str], str]]] = []
-        self.sentences: list[str] = []
+        self._text, self._page = text, Html(text, "q") if format == "html" else None
+        lines = filter(None, map(str.strip, text.splitlines()))
+        paragraphs = self._page.texts if self._page else dict.fromkeys(lines)
+        self._paragraphs = {x: _sentences(x, preparation) for x in paragraphs}
+        self.sentences = [sentence for some in self._paragraphs.values() for sentence in some]
 
-        def add(paragraph: str, restore: Callable[[str], str]) -> None:
-            body = paragraph.strip()
-            if not body:
-                self._parts.append(restore(paragraph))
-                return
-            start, _, end = paragraph.partition(body)
-            some = _sentences(body, preparation)
-            self._parts.append((len(some), lambda text: restore(start + text + end)))
-            self.sentences += some
+    def join(self, translations: Iterable[str]) -> tuple[str, bool]:
+        """The translation of the whole, given that of each sentence, and whether it is complete.
 
-        if format == "html":
-            for part in markup.paragraphs(text):
-                if isinstance(part, str):
-                    self._parts.append(part)
-                else:
-                    add(part.text, part.restore)
-        else:
-            for line in text.splitlines(keepends=True):
-                add(line, str)
-
-    def join(self, translations: Iterable[str]) -> str:
-        """The translation of the whole, given that of each sentence."""
-        stream, result = iter(translations), []
-        for part in self._parts:
-            if not isinstance(part, str):
-                count, restore = part
-                column = PYTHON.array(list(islice(stream, count)))[:, None]
-                part = restore(sentences.join(PYTHON, column, PYTHON.full([count], 0), 1)[0, 0])
-            result.append(part)
-        return "".join(result)
+        In HTML, a paragraph whose translation would break the markup is left as it was.
+        """
+        stream, found = iter(translations), {"": ""}
+        for paragraph, some in self._paragraphs.items():
+            column = PYTHON.array(list(islice(stream, len(some))))[:, None]
+            found[paragraph] = sentences.join(PYTHON, column, PYTHON.full([len(some)], 0), 1)[0, 0]
+        if self._page:
+            left = self._page.fill(found)
+            return self._page.written(), not left
+        lines = self._text.splitlines(keepends=True)
+        return "".join(x.replace(x.strip(), found[x.strip()], 1) for x in lines), True
 
 
 def _sentences(paragraph: str, preparation: Preparation) -> list[str]:

@@ -69,8 +69,10 @@ class Service:
             answers = [found[sentence] for sentence in layout.sentences]
             rows, failed = [x.texts for x in answers], any(x.failed for x in answers)
             # The alternative of rank k has each sentence's of that rank, or else its best.
-            texts = (layout.join(x[k] if k < len(x) else x[0] for x in rows) for k in range(n_best))
-            results.append(Answer(list(dict.fromkeys(texts))[:wanted], failed))
+            ranks = ([x[k] if k < len(x) else x[0] for x in rows] for k in range(n_best))
+            (best, is_complete), *others = map(layout.join, ranks)
+            texts = dict.fromkeys([best, *(text for text, is_usable in others if is_usable)])
+            results.append(Answer(list(texts)[:wanted], failed or not is_complete))
         return results
 
     async def attention(self, query: Query) -> dict[str, Any]:

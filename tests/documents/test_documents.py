@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import keras_transformer as kt
-from keras_transformer.documents.messages import message_parts
+from keras_transformer.documents.messages import Syntax
 from keras_transformer.documents.stand_ins import pieces_of
 from keras_transformer.documents.translation import translate_file
 from keras_transformer.text.reserved import SLOTS, TOKENS
@@ -545,6 +545,7 @@ def test_documents_need_no_tensorflow():
 
 
 def test_printf_conversions_of_any_letter_reach_the_model_as_ordered_tokens():
-    [piece] = pieces_of(message_parts("Open %s as %<PRIu64> or %m, with %1$a"))
+    text = "Open %s as %<PRIu64> or %m, with %1$a"
+    [piece] = pieces_of(Syntax(text).parts(text))
     read = kt.Preparation(reserved_tokens=True).source_of(piece.text)
     assert [x for x in read if x in TOKENS] == [*SLOTS.tokens[:3], TOKENS[0]]

@@ -28,7 +28,6 @@ from keras_transformer.server import running
 from keras_transformer.server.app import Api
 from keras_transformer.server.batcher import BATCH_SENTENCES, Batcher
 from keras_transformer.server.languages import Direction, Languages
-from keras_transformer.server.markup import paragraphs
 from keras_transformer.server.query import Limits
 from keras_transformer.server.service import Service
 from keras_transformer.translator.engine import Engine
@@ -295,34 +294,15 @@ Fish &amp; chips<br/>&lt;b&gt; &lt;1&gt; {2} <!-- cat --></p>
 
 
 def test_html_keeps_its_markup_and_escapes_its_text(url):
-    texts = [part.text for part in paragraphs(PAGE) if not isinstance(part, str)]
-    assert texts == ["A cat", "The <1>cat</2> runs {3}.\nFish & chips", "<b> <1> {2} <3/>"]
     expected = PAGE
     for place in ("A cat<", ">cat</a"):
         expected = expected.replace(place, place.replace("cat", "Katze &amp; &lt;Co&gt;"))
     assert post(url, PAGE, format="html").json() == {"translatedText": expected}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        '<ul><li translate="no">No<ul><li>no</ul>no<li>One</ul><p>Two</p>',
-        '<div><p class="notranslate">No <b>no</b><br>no</div>One<p translate="no">no<p>Two',
-        '<table><tr translate="no"><td>No<td>no<tr><td>One<td translate="no">no</table>Two',
-    ],
-)
-def test_an_element_that_is_left_alone_needs_no_end_tag(page):
-    assert [x.text for x in paragraphs(page) if not isinstance(x, str)] == ["One", "Two"]
-
-
 def test_a_closing_tag_stays_with_its_sentence(url):
     text = "<b>A girl sings.</b> <i>A boy reads.</i>"
     assert post(url, text, format="html").json() == {"translatedText": text}
-
-
-def test_markup_that_a_model_loses_or_repeats_is_there_once():
-    [paragraph] = paragraphs("<b>One</b> <i>two</i>")
-    assert paragraph.restore("<1>a<1></2> <script>") == "<b>a</b> &lt;script&gt;<i></i>"
 
 
 WORDS = st.lists(
