@@ -2,13 +2,19 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 from typing import Any
 
 from keras_transformer.cli import streams
 from keras_transformer.errors import InputError
 
-_DIALECTS = {".csv": "excel", ".tsv": "excel-tab"}
+_DIALECTS: dict[str, dict[str, Any]] = {
+    ".csv": {"quoting": csv.QUOTE_NONNUMERIC},
+    ".tsv": {"delimiter": "\t"},
+}
+# Where a formula could begin. Many spreadsheets split at a semicolon, even between quotes.
+_BEFORE_A_FORMULA = re.compile(r'^(?=\s*[=+@-])|(?<=;)(?=[\s"]*[=+@-])|(?<=,)(?==)')
 
 
 def check_name(path: str) -> None:
@@ -26,12 +32,11 @@ def write(path: str, rows: list[dict[str, Any]]) -> None:
             return
         if suffix == ".csv":
             file.write("\ufeff")  # without it, Excel does not read UTF-8
-        writer = csv.writer(file, _DIALECTS[suffix])
+        writer = csv.writer(file, **_DIALECTS[suffix])
         writer.writerow(rows[0])
         writer.writerows([_inert(cell) for cell in row.values()] for row in rows)
 
 
 def _inert(cell: Any) -> Any:
     """A spreadsheet would run such a text as a formula, unless an apostrophe comes first."""
-    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula else cell
+    return _BEFORE_A_FORMULA.sub("'", cell) if isinstance(cell, str) else cell

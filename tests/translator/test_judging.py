@@ -8,7 +8,7 @@ import sys
 import pytest
 import sacrebleu
 from helpers import FIXTURES, MODEL, PHRASES, run, write_parallel
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
@@ -84,6 +84,7 @@ def test_the_sentences_come_worst_first(loaded, cli, translator, tmp_path):
     assert row["reference"] == "=1+1" and row["translation_1"] == row["translation_2"]
 
 
+@example(["a;=1+1;b"], "csv")
 @given(st.lists(st.text("=+-@\"',;\t\n aä字"), min_size=1), st.sampled_from(["csv", "tsv"]))
 def test_a_sheet_gives_each_text_back_and_holds_no_formula(tmp_path, texts, kind):
     path = tmp_path / f"sheet.{kind}"
@@ -91,8 +92,9 @@ def test_a_sheet_gives_each_text_back_and_holds_no_formula(tmp_path, texts, kind
     with open(path, encoding="utf-8-sig", newline="") as file:
         _, *rows = csv.reader(file, delimiter="," if kind == "csv" else "\t")
     for (number, cell), text in zip(rows, texts, strict=True):
-        assert number == "-1" and cell in (text, f"'{text}")
-        assert not cell.strip().startswith(tuple("=+-@"))
+        assert number == "-1" and cell.replace("'", "") == text.replace("'", "")
+        assert cell == text or set(text) & set("=+-@")
+        assert not any(part.strip().startswith(tuple("=+-@")) for part in cell.split(";"))
 
 
 def test_translate_prints_a_confidence(loaded, cli, translator, tmp_path):
