@@ -1,19 +1,17 @@
 """Corpora by name: `demo`, `multi30k:en-de` and `tfds:NAME`."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import pooch
 import requests
-from tqdm import tqdm
 
 from keras_transformer.corpora.demo import demo_pairs
 from keras_transformer.corpora.pairs import Pairs, read_parallel
 from keras_transformer.errors import InputError
-from keras_transformer.files import replacing_file
 from keras_transformer.text.cleaning import Pair
 
 # Elliott, Frank, Sima'an and Specia, "Multi30K: Multilingual English-German Image Descriptions".
@@ -73,43 +71,20 @@ def _multi30k(direction: str) -> Splits:
     return Splits(*splits)
 
 
-def _download(name: str) -> Path:
+def _download(name: str) -> str:
     home = os.environ.get("KERAS_TRANSFORMER_CACHE") or Path.home() / ".cache/keras_transformer"
-    path = Path(home) / "multi30k" / name
-    if path.exists() and _sha256(path) == MULTI30K_SHA256[name]:
-        return path
+    folder = Path(home) / "multi30k"
     url = f"{os.environ.get('KERAS_TRANSFORMER_MULTI30K_URL', MULTI30K_URL)}/{name}"
-    path.parent.mkdir(parents=True, exist_ok=True)
+    downloader: Any = pooch.HTTPDownloader(progressbar=True, timeout=(CONNECT_SECONDS, 60))
     try:
-        with (
-            requests.get(url, stream=True, timeout=(CONNECT_SECONDS, 60)) as response,
-            replacing_file(path) as temporary,
-        ):
-            response.raise_for_status()
-            size = int(response.headers.get("Content-Length", 0)) or None
-            with (
-                open(temporary, "wb") as file,
-                tqdm.wrapattr(file, "write", size, desc=name) as out,
-            ):
-                for block in response.iter_content(1 << 16):
-                    out.write(block)
-            if _sha256(temporary) != MULTI30K_SHA256[name]:
-                raise InputError(f"{url} has the wrong checksum, so it was not kept. Try again.")
+        return pooch.retrieve(url, MULTI30K_SHA256[name], name, folder, downloader=downloader)
     except requests.RequestException as error:
+        cause = "no connection" if error.response is None else f"HTTP {error.response.status_code}"
         raise InputError(
-            f"Cannot download {url} ({_reason(error)}). Check the network, or put the file in "
-            f"{path.parent}."
+            f"Cannot download {url} ({cause}). Check the network, or put the file in {folder}."
         ) from None
-    return path
-
-
-def _reason(error: requests.RequestException) -> str:
-    return "no connection" if error.response is None else f"HTTP {error.response.status_code}"
-
-
-def _sha256(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    except ValueError:
+        raise InputError(f"{url} has the wrong checksum, so it was not kept. Try again.") from None
 
 
 def _tfds(name: str) -> Splits:
@@ -174,7 +149,8 @@ def _prepare(builder: Any, name: str) -> None:
     infos = builder.url_infos or {}
     urls = list(infos)
     by_hand = any(info.filename and (manual / info.filename).exists() for info in infos.values())
-    if urls and not by_hand:  # TFDS itself retries for minutes
+    # With no network TFDS retries for minutes. An address such as ftp:// is left to it.
+    if urls and urls[0].startswith("http") and not by_hand:
         try:
             requests.head(urls[0], timeout=CONNECT_SECONDS)
         except requests.RequestException:

@@ -1,9 +1,11 @@
 """The rows of tab-separated text and CSV, and which of those a file is."""
 
 import collections
+import contextlib
 import csv
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from keras_transformer.corpora.headers import has_known_names
 from keras_transformer.corpora.lines import read_lines
@@ -25,9 +27,7 @@ def rows(path: PathLike, encoding: str, format: str) -> Iterator[tuple[int, list
     if format == "tsv":
         yield from enumerate((line.split("\t") for line in lines), start=1)
         return
-    reader = csv.reader(
-        _ended(lines), delimiter=DELIMITERS[format], strict=True, skipinitialspace=True
-    )
+    reader = _csv_rows(lines, DELIMITERS[format])
     start = 1
     try:
         for row in reader:
@@ -40,11 +40,21 @@ def rows(path: PathLike, encoding: str, format: str) -> Iterator[tuple[int, list
         ) from None
 
 
+def is_row(line: str) -> bool:
+    """Whether `line` has two cells or more, in any of the formats."""
+    readers = (_csv_rows([line], mark) for mark in ",;")
+    with contextlib.suppress(csv.Error):
+        return "\t" in line or any(len(next(reader)) > 1 for reader in readers)
+    return False
+
+
 def detect(path: PathLike, encoding: str, sample: list[str], has_sentences: bool) -> str:
     """Name the format of a file whose first non-blank lines are `sample`.
 
     Sentences may all be quotations, but terms are not.
     """
+    if len(sample) == 1 and sample[0].count("\r") > 1:
+        raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF endings.")
     if 2 * sum("\t" in line for line in sample) > len(sample) or _agreement(sample, "\t") > 0.5:
         return "quoted-tsv" if _is_quoted(path, encoding, sample, has_sentences) else "tsv"
     agreement = {name: _agreement(sample, DELIMITERS[name]) for name in ("csv", "semicolon")}
@@ -97,6 +107,10 @@ def _is_quoted(path: PathLike, encoding: str, sample: list[str], has_sentences: 
         f"{path} is tab-separated, with quotes round every cell. Choose with "
         "--pairs-format quoted-tsv, or --pairs-format tsv if the quotes are text."
     )
+
+
+def _csv_rows(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(_ended(lines), delimiter=delimiter, strict=True, skipinitialspace=True)
 
 
 def _ended(lines: Iterable[str]) -> Iterator[str]:

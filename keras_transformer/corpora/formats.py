@@ -1,33 +1,34 @@
-"""Which format a file of pairs has, by its content, and the reader for it."""
+"""Which format a file of pairs has, and the reader for it."""
 
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from keras_transformer.corpora import delimited, po, sheets, tables, tbx, tmx, xliff, xml_files
 from keras_transformer.corpora.json_lines import Records
 from keras_transformer.corpora.languages import Multilingual
 from keras_transformer.corpora.lines import decode_head, read_lines
-from keras_transformer.corpora.opening import ZIP, open_bytes
+from keras_transformer.corpora.opening import ZIP, extension_of, open_bytes
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import Pair
 
 AMBIGUOUS = (*delimited.DELIMITERS, "jsonl")  # the formats that a user may have to name
 
-_XML = re.compile(
-    r"\s*(?:<!--(?s:.*?)-->\s*)?<(?:\?xml|!DOCTYPE|(?:\w+:)?(?:tmx|xliff|martif|tbx)[\s>])"
-)
+_KINDS = {
+    **dict.fromkeys([".tmx", ".tbx", ".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".xml"], "xml"),
+    **dict.fromkeys([".po", ".pot"], "po"),
+    **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
+    **dict.fromkeys([".tsv", ".tab", ".csv"], "table"),
+}
 _BY_ROOT = {
     "tmx": ("TMX", tmx.units),
     "xliff": ("XLIFF", xliff.units),
     "martif": ("TBX", tbx.units),
     "tbx": ("TBX", tbx.units),
 }
-_PO = re.compile(r'(?:\s*+#[^\r\n]*+)*+\s*+msg(?:id|ctxt) +"')
-_SUBTITLES = re.compile(r"\s*(?:WEBVTT\b|(?:\d+\s+)?[\d:]+[,.]\d+ +--> +\d)")
 
 
 class Reader(Protocol):
@@ -42,25 +43,11 @@ class Reader(Protocol):
     def pairs(self) -> Iterator[Pair]: ...
 
 
-def kind_of(path: PathLike, encoding: str) -> str:
-    """One of "xlsx", "xml", "po" and "text"."""
-    with open_bytes(path) as file:
-        start = file.peek()
-    if start.startswith(ZIP):
-        return "xlsx"
-    head, _ = decode_head(start, encoding)
-    if _SUBTITLES.match(head):
-        raise InputError(f"{path} holds subtitles in one language. translate-file translates them.")
-    if _XML.match(head) or _XML.match(start.replace(b"\0", b"").decode("latin-1")):
-        return "xml"
-    return "po" if _PO.match(head) else "text"
-
-
 def open_reader(
     path: PathLike, encoding: str, format: str | None, wanted: list[str] | None, header: bool | None
 ) -> Reader:
     """The reader for `path`. `format` and `header` concern tables only."""
-    kind = kind_of(path, encoding)
+    kind = _kind_of(path, encoding, format)
     if kind == "xlsx":
         book = sheets.Workbook(path)
         return tables.Table(path, book.kind, book.rows, None, wanted, header)
@@ -72,22 +59,49 @@ def open_reader(
         name, units = _BY_ROOT[root]
         return Multilingual(path, name, functools.partial(units, path), wanted)
     sample = _sample(path, encoding)
-    format = format or _text_format(path, encoding, sample, has_sentences=True)
-    if format == "jsonl":
+    if (format or kind) == "jsonl":
         return Records(path, encoding, sample[0], wanted)
+    format = format or delimited.detect(path, encoding, sample, has_sentences=True)
     rows = functools.partial(delimited.rows, path, encoding, format)
     return tables.Table(
         path, delimited.KINDS[format], rows, delimited.DELIMITERS[format], wanted, header
     )
 
 
-def open_rows(path: PathLike, encoding: str) -> Callable[[], Iterator[sheets.Row]] | None:
-    """What reads all the rows of a glossary, if it is a table."""
-    kind = kind_of(path, encoding)
-    if kind != "text":
-        return sheets.Workbook(path).rows if kind == "xlsx" else None
-    format = _text_format(path, encoding, _sample(path, encoding), has_sentences=False)
-    return None if format == "jsonl" else functools.partial(delimited.rows, path, encoding, format)
+def open_rows(path: PathLike, encoding: str) -> Iterator[sheets.Row] | None:
+    """All the rows of a glossary, if it is a table."""
+    kind = _kind_of(path, encoding, None)
+    if kind != "table":
+        return sheets.Workbook(path).rows() if kind == "xlsx" else None
+    format = delimited.detect(path, encoding, _sample(path, encoding), has_sentences=False)
+    return delimited.rows(path, encoding, format)
+
+
+def _kind_of(path: PathLike, encoding: str, format: str | None) -> str:
+    """The kind that the extension or the flag names, unless the file starts like another only."""
+    extension = extension_of(path)
+    if extension in (".srt", ".vtt"):
+        raise InputError(f"{path} holds subtitles in one language. translate-file translates them.")
+    with open_bytes(path) as file:
+        if file.peek().startswith(ZIP):
+            return "xlsx"
+        head, _ = decode_head(file.peek(), encoding)
+    first = next((x for x in map(str.strip, head.splitlines()) if x and x[0] != "#"), "")
+    fits = {
+        "xml": lambda: first.startswith(("<?xml", "<!DOCTYPE")) or _is_memory(path),
+        "po": lambda: re.match(r'(?:\s*+#[^\r\n]*+)*+\s*+msg(?:id|ctxt) +"', head),
+        "jsonl": lambda: re.match(r'\[$|\[?\{ *"[^\t]*$', first),
+        "table": lambda: delimited.is_row(first),
+    }
+    named = [kind for kind in (_KINDS.get(extension), format and "table") if kind]
+    return next((kind for kind in (*named, *fits) if fits[kind]()), (*named, "table")[0])
+
+
+def _is_memory(path: PathLike) -> bool:
+    try:
+        return xml_files.root_name(path) in _BY_ROOT
+    except InputError:
+        return False
 
 
 def _sample(path: PathLike, encoding: str) -> list[str]:
@@ -95,16 +109,3 @@ def _sample(path: PathLike, encoding: str) -> list[str]:
     if not sample:
         raise InputError(f"{path} is empty.")
     return sample
-
-
-def _text_format(path: PathLike, encoding: str, sample: list[str], has_sentences: bool) -> str:
-    objects = sum(line.lstrip().startswith("{") and '":' in line for line in sample)
-    if len(sample) == 1 and sample[0].count("\r") > 1:
-        raise InputError(f"{path} ends its lines with CR alone. Save it with LF or CRLF endings.")
-    if sample[0].strip() == "[" or sample[0].lstrip().startswith('[{"'):
-        raise InputError(f"{path} is a JSON array. Save it as JSON Lines: one object on each line.")
-    return (
-        "jsonl"
-        if 2 * objects > len(sample)
-        else delimited.detect(path, encoding, sample, has_sentences)
-    )

@@ -50,10 +50,9 @@ def read_glossary(
 
 def _pairs(path: PathLike, encoding: str) -> list[Pair]:
     refuse_pipe(path)
-    read = formats.open_rows(path, encoding)
-    if read is None:
+    if (numbered := formats.open_rows(path, encoding)) is None:
         return list(read_pairs(path, encoding=encoding))
-    rows = [[clean(cell) for cell in row] for _, row in read()]
+    rows = [[clean(cell) for cell in row] for _, row in numbered]
     full = [index for index, row in enumerate(rows) if sum(map(bool, row)) > 1]
     if not full:
         raise InputError(f"{path} has no row with a term and its translation.")

@@ -42,6 +42,8 @@ def _record(path: PathLike, where: str, line: str) -> dict[str, Any]:
 
 
 def _choose_keys(path: PathLike, line: str, wanted: list[str] | None) -> list[str]:
+    if line.lstrip().startswith("["):
+        raise InputError(f"{path} is a JSON array. Save it as JSON Lines: one object on each line.")
     record = _record(path, "first record", line)
     if wanted is None:
         texts = [key for key, value in record.items() if isinstance(value, str | None)]

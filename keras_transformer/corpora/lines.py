@@ -7,41 +7,38 @@ from collections.abc import Iterator
 
 import webencodings
 
-from keras_transformer.corpora.opening import ZIP, display_name, open_bytes
+from keras_transformer.corpora.opening import display_name, open_bytes
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
 
 MAX_WHOLE_BYTES = 100_000_000  # of a file that is held in memory
-_UNDECODED = re.compile("[\ud800-\udfff]")  # undecodable bytes arrive as surrogates
 
 
 def read_lines(path: PathLike | None, encoding: str = "utf-8") -> Iterator[str]:
     """Yield the lines of `path` (None: standard input) without their endings or byte-order mark."""
     name, number = display_name(path), 0
-    try:
-        with open_bytes(path) as stream:
-            head, encoding = decode_head(stream.peek(), encoding)
-            if head.startswith(ZIP.decode()):
-                raise InputError(f"{name} is a workbook or a zip, not lines of text.")
-            # Where LF is the rule, a stray CR must not shift the lines of one of two files.
-            ends_at_cr = len(re.findall("\r(?!\n)", head)) > 3 * head.count("\n")
-            file = io.TextIOWrapper(
-                stream, encoding, "surrogateescape", newline=None if ends_at_cr else "\n"
-            )
+    with open_bytes(path) as stream:
+        head, encoding = decode_head(stream.peek(), encoding)
+        # Where LF is the rule, a stray CR must not shift the lines of one of two files.
+        ends_at_cr = len(re.findall("\r(?!\n)", head)) > 3 * head.count("\n")
+        file = io.TextIOWrapper(stream, encoding, newline=None if ends_at_cr else "\n")
+        try:
             while line := file.readline(MAX_LINE_CHARACTERS + 2):
                 number += 1
                 line = line.removesuffix("\n").removesuffix("\r")
-                if "\0" in line or _UNDECODED.search(line):
-                    raise _not_text(name, number, encoding, "\0" in line)
+                if "\0" in line:
+                    raise _not_text(name, number, encoding)
                 if len(line) > MAX_LINE_CHARACTERS:
                     raise InputError(
                         f"{name}, line {number}: over the limit of {MAX_LINE_CHARACTERS:,} "
                         "characters in a line. Put one sentence on each line."
                     )
                 yield line.removeprefix("\ufeff")
-    except UnicodeError:
-        raise _not_text(name, max(number, 1), encoding) from None
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):  # it lies some lines ahead
+                number += error.object.count(b"\r" if ends_at_cr else b"\n", 0, error.start)
+            raise _not_text(name, number + 1, encoding) from None
 
 
 def read_whole(path: PathLike) -> bytes:
@@ -61,7 +58,7 @@ def decode_whole(path: PathLike, content: bytes, encoding: str) -> str:
     except UnicodeDecodeError as error:
         raise _not_text(path, content.count(b"\n", 0, error.start) + 1, encoding) from None
     if "\0" in text:
-        raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1, encoding, nul=True)
+        raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1, encoding)
     return text
 
 
@@ -80,13 +77,8 @@ def decode_head(head: bytes, encoding: str) -> tuple[str, str]:
     return text, found.name
 
 
-def _not_text(name: PathLike, number: int, encoding: str, nul: bool = False) -> InputError:
-    if nul:
-        return InputError(
-            f"{name}, line {number}: a NUL character, so not {encoding.upper()} text. "
-            "Remove it or, if the file is UTF-16, give --encoding utf-16-le."
-        )
+def _not_text(name: PathLike, number: int, encoding: str) -> InputError:
     return InputError(
-        f"{name}, line {number}: not {encoding.upper()} text. Save the file as UTF-8, "
-        "or name its encoding with --encoding (such as cp1252 or utf-16)."
+        f"{name}, line {number}: not {encoding.upper()} text (it has an invalid byte or a NUL). "
+        "Save it as plain text in UTF-8, or give --encoding (such as cp1252 or utf-16-le)."
     )

@@ -7,39 +7,15 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 from typing import IO, Any
 
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 
-HEAD_BYTES = 1 << 16
-ZIP = b"PK\x03\x04"
-_GZIP = b"\x1f\x8b"
-
-# What translators have that we do not read, by its first bytes, and the way from there.
-_NOT_TEXT = {
-    rb"%PDF-\d": "a PDF file. Save its text as plain text",
-    rb"\xd0\xcf\x11\xe0": "an old or encrypted Office file (xls, doc). Save it as xlsx or as text",
-    rb"\xde\x12\x04\x95|\x95\x04\x12\xde": "a compiled MO file. `msgunfmt` makes a PO file of it",
-    rb"SQLite format 3\0": "an SQLite database, as Trados' memories are. Export it as TMX",
-    rb"PAR1\x15": "a Parquet file. Save it as JSON Lines or CSV",
-    rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow file. Save it as JSON Lines or CSV",
-    rb"BZh\d1AY&SY": "packed with bzip2. Unpack it",
-    rb"\xfd7zXZ": "packed with xz. Unpack it",
-    rb"\x28\xb5\x2f\xfd": "packed with Zstandard. Unpack it",
-    rb"7z\xbc\xaf|Rar!\x1a": "a 7z or RAR archive. Unpack it",
-    rb"(?s).{257}ustar(\0|  \0)": "a tar archive. Unpack it",
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|II\*\0": "a picture, not text",
-    rb"\{\\rtf1": "an RTF document. Save it as plain text",
-}
-_NOT_ARCHIVES = {
-    "word/document.xml": "a Word document. Save its text as plain text, or its table as xlsx",
-    "ppt/presentation.xml": "a PowerPoint file. Save its text as plain text",
-    "xl/workbook.bin": "a binary Excel workbook. Save it as xlsx",
-    "META-INF/manifest.xml": "an OpenDocument file. Save it as xlsx or as text",
-    "META-INF/container.xml": "an EPUB book. Save its text as plain text",
-}
+_HEAD_BYTES = 1 << 16  # what `peek` shows
+ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"  # a workbook is a zip too
+_NOT_READ = (".docx", ".ods", ".odt", ".parquet", ".pdf", ".rtf")
 _BESIDE_THE_DATA = re.compile(r"(?i)\.|(readme|licen[cs]e|copying)\b|thumbs\.db")
 
 
@@ -48,15 +24,25 @@ def display_name(path: PathLike | None) -> str:
     return "standard input" if path is None else str(path)
 
 
+def extension_of(path: PathLike) -> str:
+    """In lower case, and `.tmx` for `memory.tmx.gz` or `memory.tmx.zip` too."""
+    return PurePath(str(path).lower().removesuffix(".gz").removesuffix(".zip")).suffix
+
+
 @contextlib.contextmanager
 def open_bytes(path: PathLike | None) -> Iterator[io.BufferedReader]:
     """Open `path` (None: standard input), unpacked. A workbook is the one zip that stays whole."""
     name = display_name(path)
+    if (extension := extension_of(name)) in _NOT_READ:
+        raise InputError(
+            f"{name}: {extension[1:].upper()} files are not read. Save its text as plain text, or "
+            "its table as xlsx or CSV."
+        )
     try:
         with contextlib.ExitStack() as stack:
 
             def buffered(stream: Any) -> io.BufferedReader:
-                return stack.enter_context(io.BufferedReader(stream, HEAD_BYTES))
+                return stack.enter_context(io.BufferedReader(stream, _HEAD_BYTES))
 
             file = buffered(io.FileIO(0 if path is None else path, closefd=path is not None))
             if file.peek().startswith(ZIP) and file.seekable():
@@ -67,9 +53,6 @@ def open_bytes(path: PathLike | None) -> Iterator[io.BufferedReader]:
                     file = buffered(_only_member(name, archive))
             elif name.lower().endswith(".gz") or file.peek().startswith(_GZIP):
                 file = buffered(gzip.GzipFile(fileobj=file))
-            for signature, what in _NOT_TEXT.items():
-                if re.match(signature, file.peek()):
-                    raise InputError(f"{name} is {what}.")
             yield file
     except (gzip.BadGzipFile, zipfile.BadZipFile, EOFError, zlib.error) as error:
         is_zip = isinstance(error, zipfile.BadZipFile) or name.lower().endswith((".zip", ".xlsx"))
@@ -80,9 +63,6 @@ def open_bytes(path: PathLike | None) -> Iterator[io.BufferedReader]:
 
 
 def _only_member(name: str, archive: zipfile.ZipFile) -> IO[bytes]:
-    for member, what in _NOT_ARCHIVES.items():
-        if member in archive.namelist():
-            raise InputError(f"{name} is {what}.")
     members = [
         member.filename
         for member in archive.infolist()

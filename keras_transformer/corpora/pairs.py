@@ -90,8 +90,8 @@ def read_pairs(
     """Read a file that holds both sides. It may be a `.gz` file, or the one file in a zip.
 
     Args:
-        path: Tab-separated text, CSV, JSON Lines, xlsx, TMX, TBX, XLIFF or PO. The content
-            decides, not the extension.
+        path: Tab-separated text, CSV, JSON Lines, xlsx, TMX, TBX, XLIFF or PO, by its
+            extension. A file with another extension, or a wrong one, is known by how it starts.
         columns: The source and the target, by name, by language or by position from 1:
             `"en,de"` or `(2, 1)`.
         header: Whether a row of column names precedes the data. By default it is recognised, and

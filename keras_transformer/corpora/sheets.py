@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import io
 import itertools
 import re
 import warnings
@@ -13,8 +12,12 @@ from typing import Any
 from keras_transformer.corpora.opening import open_bytes
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
+from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
 
 MAX_STRING_BYTES = 1_000_000_000  # a workbook's texts are in one table, which is held in memory
+MAX_ROWS = 1 << 20  # Excel's. Other programs write more rows, but leave no gap that is longer
+_BLOCK_BYTES = 10 * MAX_LINE_CHARACTERS  # more than the XML of a cell within the limit
+_LONG_CELL = f"a cell is over the limit of {MAX_LINE_CHARACTERS:,} characters"
 Row = tuple[int, list[str]]
 
 
@@ -23,6 +26,7 @@ class Workbook:
 
     def __init__(self, path: PathLike) -> None:
         self.path = path
+        _check_size(path)
         with self._open() as book:
             firsts = {sheet.title: _first_pair(sheet) for sheet in book.worksheets}
             visible = [s.title for s in book.worksheets if s.sheet_state == "visible"]
@@ -49,21 +53,31 @@ class Workbook:
         import openpyxl  # slow to import
 
         with open_bytes(self.path) as file:
-            self._check(file)
             try:
                 with warnings.catch_warnings(action="ignore"):  # about styles and the like
                     book = openpyxl.load_workbook(file, read_only=True, data_only=True)
                 yield book
+            except InputError as error:
+                raise InputError(f"{self.path}: {error}.") from None
             except (KeyError, IndexError, ValueError, TypeError, SyntaxError) as error:
                 raise InputError(
-                    f"{self.path} is not a sound xlsx workbook ({error}). Save it again."
+                    f"{self.path} is not a valid xlsx workbook ({error}). Save it again."
                 ) from None
 
-    def _check(self, file: io.BufferedReader) -> None:
-        members = zipfile.ZipFile(file).infolist()
+
+def _check_size(path: PathLike) -> None:
+    """Refuse too much text before the parser, which would take it all into memory."""
+    with open_bytes(path) as file, zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
         held = sum(x.file_size for x in members if not x.filename.startswith("xl/worksheets/"))
         if held > MAX_STRING_BYTES:
-            raise InputError(f"{self.path} unpacks to over the limit of 1 GB. Save it as CSV.")
+            raise InputError(f"{path} unpacks to over the limit of 1 GB. Save it as CSV.")
+        for member in (x for x in members if x.filename.endswith(".xml")):
+            with archive.open(member) as xml:
+                while len(block := xml.read(_BLOCK_BYTES)) == _BLOCK_BYTES:
+                    only_runs = b"</r>" in block and not (b"</si>" in block or b"</is>" in block)
+                    if only_runs or b"<" not in block:  # one text, with or without formatting
+                        raise InputError(f"{path}: {_LONG_CELL}.")
 
 
 def _first_pair(sheet: Any) -> list[str]:
@@ -73,8 +87,15 @@ def _first_pair(sheet: Any) -> list[str]:
 
 def _rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # some programs write wrong ones
+    last = 0
     for number, cells in enumerate(sheet.iter_rows(), start=1):
-        row = [_text(cell) for cell in cells]
+        if not cells:  # openpyxl makes these up for a gap in the rows' numbers
+            if number - last > MAX_ROWS:
+                raise InputError(f"a row lies beyond Excel's limit of {MAX_ROWS:,} rows")
+            continue
+        last, row = number, [_text(cell) for cell in cells]
+        if max(map(len, row)) > MAX_LINE_CHARACTERS:
+            raise InputError(f"in row {number}, {_LONG_CELL}")
         while row and not row[-1]:
             row.pop()
         yield number, row

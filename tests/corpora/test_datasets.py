@@ -8,6 +8,7 @@ import io
 import socket
 import tarfile
 import threading
+from unittest import mock
 
 import pytest
 import tensorflow_datasets as tfds
@@ -113,6 +114,14 @@ def test_a_tfds_that_failed_to_load_is_named(monkeypatch):
     monkeypatch.delattr(tfds, "core")
     with pytest.raises(kt.InputError, match="tensorflow-metadata"):
         datasets.load_dataset("tfds:wmt14_translate/en-de")
+
+
+def test_an_ftp_address_is_left_to_tfds(tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.requests, "head", pytest.fail)
+    infos = {"ftp://example.invalid/a.zip": mock.Mock(filename="a.zip")}
+    builder = mock.Mock(data_dir_root=tmp_path, url_infos=infos)
+    datasets._prepare(builder, "wmt17_translate/de-en")
+    builder.download_and_prepare.assert_called_once()
 
 
 def test_the_demo_splits_share_no_phrase():

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.corpora.glossary import read_glossary
+from keras_transformer.corpora.lines import read_lines
 
 REAL = ROOT.parent / "shared" / "data" / "formats"
 PAIRS = [("A dog runs.", "Ein Hund läuft."), ('Tom & "Ann" < 3', "汤姆，好"), ("Go on.", "Weiter.")]
@@ -293,18 +294,12 @@ def test_two_files_with_cr_alone(save):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"%PDF-1.7\n", "a PDF file"),
-        (b"\xd0\xcf\x11\xe0\xa1", "Save it as xlsx"),
-        (b"\xde\x12\x04\x95\0", "msgunfmt"),
-        (zipped(**{"word/document.xml": "", "b": ""}), "Word document"),
+        (b"\xd0\xcf\x11\xe0\xa1", "line 1: not UTF-8 text"),
         (zipped(a="x", b="y"), "zip of 2 files"),
-        (zipped(**{"xl/workbook.xml": "<"}), "not a sound xlsx"),
+        (zipped(**{"xl/workbook.xml": "<"}), "not a valid xlsx"),
         (as_xlsx(PAIRS)[:-99], "not a whole zip"),
         (as_tmx(PAIRS)[:-30], "not sound XML.*line 3"),
-        (as_tmx(PAIRS[:1]).encode("cp1252"), "must name the encoding"),
         ("<tmx><body/></tmx>", "TMX with no translations"),
-        ('<?xml version="1.0"?><resources/>', "<resources>"),
-        ("1\n00:00:01,000 --> 00:00:02,000\nHello, you\n", "translate-file"),
         ('msgid "a"\nmsgstr ""\n', "1 untranslated"),
         ('msgid "a"\nmsgstr "b\n', "line 2"),
         ('msgid "a"\nmsgid "b"\n', "line 2"),
@@ -315,6 +310,48 @@ def test_two_files_with_cr_alone(save):
 def test_other_things_are_named(read, content, cause):
     with pytest.raises(kt.InputError, match=cause):
         read(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.PDF", "%PDF-1.7\n", "PDF files are not read"),
+        ("a.rtf", "{\\rtf1 a\tb}\n", "RTF files are not read"),
+        ("a.xml", "<resources>\n\t<string/>\n\t<string/>\n</resources>", "<resources>"),
+        ("a.tmx", as_tmx(PAIRS[:1]).encode("cp1252"), "must name the encoding"),
+        ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\nHello, you\n", "translate-file"),
+        ("a.po", 'msgd "a"\n', "line 1"),
+        ("a.json", '{\n"en": "a",\n"de": "b",\n"fr": "c"}', "not JSON"),
+    ],
+    ids=lambda _: "",
+)
+def test_the_extension_says_what_is_wrong(save, name, content, cause):
+    with pytest.raises(kt.InputError, match=cause):
+        list(kt.read_pairs(save(content, name)))
+
+
+@pytest.mark.parametrize("first", ['<?xml version="1.0"?>', "<tmx>", 'msgid "a"', '{"a": 1}'])
+def test_the_extension_or_the_flag_decides_first(save, first):
+    text = f"{first}\tb c.\nd e.\tf g.\n"
+    expected = [(first, "b c."), ("d e.", "f g.")]
+    assert list(kt.read_pairs(save(text, "a.tsv"))) == expected
+    assert list(kt.read_pairs(save(text), format="tsv")) == expected
+
+
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("name", ["a.csv", "a.xls", "a.xml", "a.po", "a.jsonl"])
+def test_a_file_with_a_wrong_extension_is_read(save, write, name):
+    assert list(kt.read_pairs(save(write(PAIRS), name))) == PAIRS
+
+
+@pytest.mark.parametrize("text", ["GIF89a supports animation.", "%PDF-1.7 is a header.", "Rar!"])
+def test_text_may_start_like_any_format(save, text):
+    assert list(read_lines(save(text))) == [text]
+
+
+def test_an_invalid_byte_far_down_is_named_by_its_line(save):
+    with pytest.raises(kt.InputError, match="line 9001: not UTF-8"):
+        list(read_lines(save("Mädchen\n".encode() * 9000 + "Mädchen\n".encode("cp1252"))))
 
 
 TERMS = [("dog", "Köter"), ("English", "Englisch"), ("hot dog", "Würstchen, warm")]
