@@ -12,6 +12,7 @@ from keras_transformer.cli import options as shared
 from keras_transformer.cli.translating import load_translator, take_text_options
 from keras_transformer.errors import InputError, import_extra
 from keras_transformer.server.languages import UNNAMED, Direction, Languages
+from keras_transformer.server.origins import Origins
 from keras_transformer.server.query import Limits
 
 _EACH = "Once for all models, or once for each.  [default: the model's own, if it says]"
@@ -22,6 +23,14 @@ _EACH = "Once for all models, or once for each.  [default: the model's own, if i
 @click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 admits anyone.")
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=5000, show_default=True, help="0 picks one."
+)
+@click.option(
+    "--allow-origin",
+    "allowed_origins",
+    multiple=True,
+    metavar="ORIGIN",
+    help="A site whose pages may call the server, or a reverse proxy's public address, as in "
+    "https://example.org. * allows all.",
 )
 @click.option("--source-language", "sources", multiple=True, metavar="CODE", help=_EACH)
 @click.option("--target-language", "targets", multiple=True, metavar="CODE", help=_EACH)
@@ -47,6 +56,7 @@ def serve(
     models: tuple[str, ...],
     host: str,
     port: int,
+    allowed_origins: tuple[str, ...],
     sources: tuple[str, ...],
     targets: tuple[str, ...],
     beam_size: int,
@@ -56,7 +66,7 @@ def serve(
     **options: Any,
 ) -> None:
     """Translate over HTTP with each MODEL, by LibreTranslate's API and on a page."""
-    for module in ("aiohttp", "babel"):
+    for module in ("aiohttp", "babel", "py3langid"):
         import_extra(module, "serve")
     from keras_transformer.server import running
     from keras_transformer.server.app import Api
@@ -70,6 +80,8 @@ def serve(
             "model's into an export of it, with `export --format ctranslate2 --glossary`."
         )
     with running.bind(host, port) as listener:
+        is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+        origins = Origins(allowed_origins, host if is_loopback else None)
         services = {
             direction: Service(load_translator(model, code), beam_size, **text_options)
             for model, direction in zip(models, directions, strict=True)
@@ -78,11 +90,12 @@ def serve(
             service.warm_up()
         # These name lines of a batch, which mean nothing here.
         warnings.filterwarnings("ignore", "Over the model's limit")
+        warnings.filterwarnings("ignore", module="aiohttp")  # these quote a caller's headers
         if directions == [UNNAMED]:
             _say("No --source-language and --target-language, so any codes reach the model.")
-        if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
+        if not is_loopback:
             _say("Anyone who can reach this address can use the server: it asks for no key.")
-        api = Api(services, Limits(max_characters, max_requests))
+        api = Api(services, Limits(max_characters, max_requests), origins)
         asyncio.run(running.serve(api, listener, _say))
 
 

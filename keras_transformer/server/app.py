@@ -1,13 +1,15 @@
-"""The routes: LibreTranslate's `/translate` and `/languages`, health, and the page."""
+"""The routes: LibreTranslate's own, health, attention and the page."""
 
 import asyncio
 import base64
 import contextlib
+import dataclasses
 import hashlib
 import importlib.resources
 import json
 import logging
 import re
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl
@@ -16,9 +18,11 @@ from aiohttp import http, web
 from aiohttp.typedefs import Handler
 
 from keras_transformer.errors import InputError
+from keras_transformer.server import descriptions
 from keras_transformer.server.languages import Direction, Languages
-from keras_transformer.server.query import MOST_ALTERNATIVES, MOST_TEXTS, Limits, Query
-from keras_transformer.server.service import Service
+from keras_transformer.server.origins import Origins
+from keras_transformer.server.query import MOST_ALTERNATIVES, MOST_TEXTS, Limits, Query, texts_of
+from keras_transformer.server.service import Answer, Service
 
 UPLOAD_SECONDS = 30
 
@@ -26,10 +30,13 @@ UPLOAD_SECONDS = 30
 class Api:
     """An aiohttp application, `app`, over a service for each direction."""
 
-    def __init__(self, services: Mapping[Direction, Service], limits: Limits) -> None:
-        self._services, self._limits = services, limits
+    def __init__(
+        self, services: Mapping[Direction, Service], limits: Limits, origins: Origins
+    ) -> None:
+        self._services, self.limits, self._origins = services, limits, origins
         self._languages = Languages(list(services))
-        self._listing = self._languages.describe()
+        languages = _always(self._languages.describe())
+        settings = descriptions.settings(self._languages.directions[0], limits)
         self._page = (importlib.resources.files(__package__) / "page.html").read_text("utf-8")
         self._admitted: list[int] = []  # the size of each request that is being translated
         self._open_requests, self._is_closing = 0, False
@@ -38,8 +45,11 @@ class Api:
             [
                 web.get("/", self._show_page),
                 web.get("/health", self._health),
-                web.get("/languages", self._list_languages),
-                web.post("/languages", self._list_languages),
+                web.get("/languages", languages),
+                web.post("/languages", languages),
+                web.get("/frontend/settings", _always(settings)),
+                web.get("/spec", _always(descriptions.spec())),
+                web.post("/detect", self._detect),
                 web.post("/translate", self._translate),
                 web.post("/attention", self._attention),
             ]
@@ -53,25 +63,30 @@ class Api:
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """Give every failure LibreTranslate's form."""
+        """Refuse foreign pages, and give every failure LibreTranslate's form."""
         self._open_requests += 1
+        cors = self._origins.cors_headers(request.headers)
         try:
+            if refusal := self._origins.refusal(request.headers):
+                raise web.HTTPForbidden(text=refusal)
             if self._is_closing:
                 raise web.HTTPServiceUnavailable(text="The server is shutting down")
-            response = await handler(request)
+            is_preflight = cors and request.method == "OPTIONS"
+            response = web.Response(status=204) if is_preflight else await handler(request)
         except InputError as error:
-            response = _answer({"error": str(error)}, 400)
+            response = error_answer(str(error), 400)
         except web.HTTPError as error:
-            response = _answer({"error": error.text}, error.status)
+            response = error_answer(error.text or error.reason, error.status)
             response.headers.extend(
                 {x: error.headers[x] for x in ("Allow", "Retry-After") if x in error.headers}
             )
-        except Exception:
-            logging.getLogger(__name__).exception("A request to %s failed.", request.path)
-            response = _answer({"error": "Cannot translate text. See the server's log"}, 500)
+        except Exception as error:  # its message may quote the text, so only its kind is logged
+            frames = "".join(traceback.format_tb(error.__traceback__))
+            logging.getLogger(__name__).error("A request failed:\n%s%r", frames, type(error))
+            response = error_answer("Cannot translate text. See the server's log", 500)
         finally:
             self._open_requests -= 1
-        response.headers["X-Content-Type-Options"] = "nosniff"
+        response.headers.update(cors | {"Vary": "Origin", "X-Content-Type-Options": "nosniff"})
         return response
 
     async def _show_page(self, _: web.Request) -> web.Response:
@@ -84,38 +99,55 @@ class Api:
 
     async def _health(self, _: web.Request) -> web.Response:
         models = [x._asdict() | {"engine": service.engine} for x, service in self._services.items()]
-        limits = vars(self._limits) | {"texts": MOST_TEXTS, "alternatives": MOST_ALTERNATIVES}
-        return _answer(
+        limits = vars(self.limits) | {"texts": MOST_TEXTS, "alternatives": MOST_ALTERNATIVES}
+        return web.json_response(
             {"status": "ok", "requests": len(self._admitted), "models": models, "limits": limits}
         )
 
-    async def _list_languages(self, _: web.Request) -> web.Response:
-        return _answer(self._listing)
+    async def _detect(self, request: web.Request) -> web.Response:
+        texts = texts_of(await self._read_fields(request), self.limits)
+        with self._admit(texts):
+            return web.json_response(await asyncio.to_thread(self._languages.detect, texts))
 
     async def _translate(self, request: web.Request) -> web.Response:
-        query = Query.of(await self._read_fields(request), self._limits)
-        direction = self._languages.choose(query.source, query.target)
-        with self._admit(query):
-            found = await self._services[direction].translate(query)
+        query = Query.of(await self._read_fields(request), self.limits)
+        with self._admit(query.texts):
+            directions, detected = await self._choose(query)
+            answers: dict[int, Answer] = {}
+            for direction in dict.fromkeys(directions):
+                rows = [row for row, x in enumerate(directions) if x == direction]
+                part = dataclasses.replace(query, texts=[query.texts[row] for row in rows])
+                answers.update(
+                    zip(rows, await self._services[direction].translate(part), strict=True)
+                )
+        found = [answers[row] for row in sorted(answers)]
         columns: dict[str, list[Any]] = {"translatedText": [x.texts[0] for x in found]}
         if any(x.failed for x in found):
             columns["failedCheck"] = [x.failed for x in found]
         if query.alternatives:
             columns["alternatives"] = [x.texts[1:] for x in found]
-        if query.source == "auto":  # nothing is detected: only one model has this target
-            guess = {"confidence": 0, "language": direction.source}
-            columns["detectedLanguage"] = [guess] * len(found)
-        return _answer(columns if query.is_list else {k: v[0] for k, v in columns.items()})
+        if detected:
+            columns["detectedLanguage"] = detected
+        return web.json_response(
+            columns if query.is_list else {k: v[0] for k, v in columns.items()}
+        )
 
     async def _attention(self, request: web.Request) -> web.Response:
-        query = Query.of(await self._read_fields(request), self._limits)
-        service = self._services[self._languages.choose(query.source, query.target)]
-        with self._admit(query):
-            return _answer(await service.attention(query))
+        query = Query.of(await self._read_fields(request), self.limits)
+        with self._admit(query.texts):
+            [direction, *_], _ = await self._choose(query)
+            return web.json_response(await self._services[direction].attention(query))
+
+    async def _choose(self, query: Query) -> tuple[list[Direction], list[dict[str, Any]]]:
+        """The direction for each text and, if the query names no source, what was detected."""
+        if query.source != "auto":
+            return [self._languages.choose(query.source, query.target)] * len(query.texts), []
+        found = await asyncio.to_thread(self._languages.choose_by_texts, query.texts, query.target)
+        return [direction for direction, _ in found], [detected for _, detected in found]
 
     @contextlib.contextmanager
-    def _admit(self, query: Query) -> Iterator[None]:
-        size, limits = query.characters, self._limits
+    def _admit(self, texts: list[str]) -> Iterator[None]:
+        size, limits = sum(map(len, texts)), self.limits
         is_full = sum(self._admitted) + size > limits.waiting_characters
         if is_full or len(self._admitted) >= limits.requests:
             raise web.HTTPTooManyRequests(
@@ -129,8 +161,8 @@ class Api:
 
     async def _read_fields(self, request: web.Request) -> dict[str, Any]:
         """Those of a JSON body, or else of a form and of the URL."""
-        if (size := request.content_length or 0) > self._limits.body_bytes:
-            raise web.HTTPRequestEntityTooLarge(self._limits.body_bytes, size)
+        if (size := request.content_length or 0) > self.limits.body_bytes:
+            raise web.HTTPRequestEntityTooLarge(self.limits.body_bytes, size)
         try:
             async with asyncio.timeout(UPLOAD_SECONDS):
                 if request.content_type == "multipart/form-data":
@@ -168,5 +200,13 @@ _UNREADABLE = (
 )
 
 
-def _answer(value: Any, status: int = 200) -> web.Response:
-    return web.json_response(value, status=status)
+def error_answer(cause: str, status: int) -> web.Response:
+    """A failure, in LibreTranslate's form."""
+    return web.json_response({"error": cause}, status=status)
+
+
+def _always(value: Any) -> Handler:
+    async def answer(_: web.Request) -> web.Response:
+        return web.json_response(value)
+
+    return answer

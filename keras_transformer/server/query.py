@@ -48,32 +48,36 @@ class Query:
     @classmethod
     def of(cls, fields: Mapping[str, Any], limits: Limits) -> Self:
         """Check `fields`. Those that mean nothing here, such as `api_key`, are ignored."""
-        for name in ("q", "source", "target"):
-            if not fields.get(name):
-                raise InputError(f"Invalid request: missing {name} parameter")
-        is_list = isinstance(fields["q"], list)
-        texts = fields["q"] if is_list else [fields["q"]]
-        for name, values in (("q", texts), *((x, [fields[x]]) for x in ("source", "target"))):
-            if not all(isinstance(x, str) and not re.search("[\ud800-\udfff]", x) for x in values):
-                raise InputError(f"Invalid request: {name} parameter is not Unicode text")
-        for size, limit, unit in (
-            (len(texts), MOST_TEXTS, "texts"),
-            (sum(map(len, texts)), limits.characters, "characters"),
-        ):
-            if size > limit:
-                raise InputError(
-                    f"Invalid request: request ({size}) exceeds text limit ({limit}), in {unit}"
-                )
+        texts = texts_of(fields, limits)
+        source, target = (_strings(name, fields.get(name))[0] for name in ("source", "target"))
         format = fields.get("format") or "text"
         if format not in ("text", "html"):
             raise InputError(f"{str(format)[:40]} format is not supported. Give text or html")
         alternatives = _count_alternatives(fields.get("alternatives") or 0)
-        return cls(texts, is_list, fields["source"], fields["target"], format, alternatives)
+        return cls(texts, isinstance(fields["q"], list), source, target, format, alternatives)
 
-    @property
-    def characters(self) -> int:
-        """The size of the request."""
-        return sum(map(len, self.texts))
+
+def texts_of(fields: Mapping[str, Any], limits: Limits) -> list[str]:
+    """The one text or the several in `q`."""
+    texts = _strings("q", fields.get("q"))
+    for size, limit, unit in (
+        (len(texts), MOST_TEXTS, "texts"),
+        (sum(map(len, texts)), limits.characters, "characters"),
+    ):
+        if size > limit:
+            raise InputError(
+                f"Invalid request: request ({size}) exceeds text limit ({limit}), in {unit}"
+            )
+    return texts
+
+
+def _strings(name: str, value: Any) -> list[str]:
+    if not value:
+        raise InputError(f"Invalid request: missing {name} parameter")
+    values = value if name == "q" and isinstance(value, list) else [value]
+    if not all(isinstance(x, str) and not re.search("[\ud800-\udfff]", x) for x in values):
+        raise InputError(f"Invalid request: {name} parameter is not Unicode text")
+    return values
 
 
 def _count_alternatives(value: Any) -> int:

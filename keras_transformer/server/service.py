@@ -10,7 +10,7 @@ from keras_transformer.server.batcher import Batcher
 from keras_transformer.server.layout import Layout
 from keras_transformer.server.query import MOST_ALTERNATIVES, Query
 from keras_transformer.server.word_attention import word_attention
-from keras_transformer.text.preparation import check
+from keras_transformer.text.preparation import check, steps
 from keras_transformer.text.strings import PYTHON
 from keras_transformer.translator import Translator
 
@@ -76,18 +76,24 @@ class Service:
         return results
 
     async def attention(self, query: Query) -> dict[str, Any]:
-        """The attention between the words of the query's first sentence and its translation's."""
+        """The attention between the words of the first translated sentence and its result's."""
         if self.engine != "keras":
             raise InputError("A CTranslate2 export does not show its attention")
-        [layout, *_] = await asyncio.to_thread(self._lay_out, query)
-        first = "".join(layout.sentences[:1])
+        first = await asyncio.to_thread(self._first_translated, query)
         if query.format != "text" or not 0 < len(first) <= MOST_ATTENTION_CHARACTERS:
             raise InputError(
-                f"Attention is shown for a plain sentence of up to {MOST_ATTENTION_CHARACTERS} "
-                "characters"
+                "Attention is shown for a plain sentence with words to translate, of up to "
+                f"{MOST_ATTENTION_CHARACTERS} characters"
             )
         [result] = await self._drawer.run([first], object())  # a batch would gain nothing
         return result
+
+    def _first_translated(self, query: Query) -> str:
+        """The first sentence that the model reads. One such as a URL or `1.` is only copied."""
+        rules = self._plain.preparation
+        sentences = dict.fromkeys(x for layout in self._lay_out(query) for x in layout.sentences)
+        read = (x for x in sentences if not rules.enabled or steps.prepare(PYTHON, rules, x).text)
+        return next(read, "")
 
     def _lay_out(self, query: Query) -> list[Layout]:
         rules = (self._for_html if query.format == "html" else self._plain).preparation
@@ -106,8 +112,10 @@ class Service:
         return [Answer(texts, row in failed) for row, texts in enumerate(found)]
 
     def _attend(self, sentences: list[str], _: object) -> list[dict[str, Any]]:
-        maps = (self._plain.attention(text, beam_size=self._beam_size) for text in sentences)
-        return [word_attention(x) for x in maps]
+        return [
+            word_attention(text, self._plain.attention(text, beam_size=self._beam_size))
+            for text in sentences
+        ]
 
 
 def _with_the_first_numbers(texts: list[str]) -> list[str]:

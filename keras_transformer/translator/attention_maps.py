@@ -37,6 +37,9 @@ class AttentionMaps:
         encoder: Source to source.
         decoder: Target to earlier target.
         cross: Target to source.
+        source_texts: The text that each source token stands for, in full. A rare character has
+            several tokens, of which all but the first have None.
+        target_texts: Likewise.
     """
 
     source_tokens: list[str]
@@ -46,6 +49,8 @@ class AttentionMaps:
     encoder: np.ndarray
     decoder: np.ndarray
     cross: np.ndarray
+    source_texts: list[str | None]
+    target_texts: list[str | None]
 
     def plot(
         self, path: PathLike | None = None, kinds: Sequence[str] = KINDS, layer: int | None = -1
@@ -95,10 +100,15 @@ def attention_of(
 
     A target that is given has the spans themselves, so then the source keeps them too.
     """
-    record = steps.prepare(PYTHON, rules, text) if rules.enabled and is_searched else None
-    if record is None or not record.text:
+    if not (rules.enabled and is_searched):
         source = rules.normalized(PYTHON, text) if rules.enabled else text
         return _maps(model, tokenizer, *ids_of(source), {})
+    record = steps.prepare(PYTHON, rules, text)
+    if not record.text:
+        raise InputError(
+            "This text has no words to translate, so it is copied and no model reads it. Give a "
+            "sentence, or a target too."
+        )
     ids = ids_of(record.text)
     read, written = PYTHON.array([record.text]), PYTHON.array(tokenizer.decode([ids[1]]))
     [fault] = check.faults(PYTHON, rules, read, written, np.array([check.NONE]))
@@ -130,24 +140,33 @@ def _maps(
     def kind(layer: MultiHeadAttention) -> str:
         return "encoder" if id(layer) in in_encoder else "decoder" if layer.causal else "cross"
 
-    weights = {
-        name: np.array([w[0] for layer, w in records if kind(layer) == name], "float32")
-        for name in KINDS
-    }
-    source, target, read = (
-        [spans.get(label, label)[:24] for label in _labels(tokenizer, ids)]
-        for ids in (source_ids, target_ids, decoder_ids)
+    encoder, decoder, cross = (
+        np.array([w[0] for layer, w in records if kind(layer) == name], "float32") for name in KINDS
     )
-    return AttentionMaps(source, target, read, clean(tokenizer.decode([target_ids])[0]), **weights)
+    sides = source_ids, target_ids, decoder_ids
+    found = [_labels(tokenizer, ids, spans) for ids in sides]
+    source, target, read = ([label[:24] for label, _ in side] for side in found)
+    source_texts, target_texts, _ = ([text for _, text in side] for side in found)
+    translation = clean(tokenizer.decode([target_ids])[0])
+    return AttentionMaps(
+        source, target, read, translation, encoder, decoder, cross, source_texts, target_texts
+    )
 
 
-def _labels(tokenizer: Tokenizer, ids: list[int]) -> list[str]:
-    """The pieces; one that is a byte of a rare character shows that character."""
+def _labels(
+    tokenizer: Tokenizer, ids: list[int], spans: dict[str, str]
+) -> list[tuple[str, str | None]]:
+    """Each token's label and text. One that is a byte of a rare character shows that character."""
     pieces = [tokenizer.vocabulary[i] for i in ids]
+    found: list[tuple[str, str | None]] = [
+        (spans.get(x, x), "" if i == tokenizer.eos_id else spans.get(x, x.replace("▁", " ")))
+        for i, x in zip(ids, pieces, strict=True)
+    ]
     is_byte = "".join("b" if re.fullmatch("<0x..>", piece) else "-" for piece in pieces)
     for run in re.finditer("b+", is_byte):
         data = bytes(int(piece[3:5], 16) for piece in pieces[run.start() : run.end()])
-        shown = [c for c in data.decode(errors="ignore") if c.isprintable() for _ in c.encode()]
+        characters = filter(str.isprintable, data.decode(errors="ignore"))
+        shown = [(c, None if place else c) for c in characters for place in range(len(c.encode()))]
         if len(shown) == len(data):
-            pieces[run.start() : run.end()] = shown
-    return pieces
+            found[run.start() : run.end()] = shown
+    return found

@@ -1,85 +1,31 @@
-"""`serve`: the API on loopback, its limits, HTML, batches, the process and the page."""
+"""`serve`: the API on loopback, its limits, HTML, batches, attention and the process."""
 
 import asyncio
 import concurrent.futures
-import contextlib
 import html
 import json
 import os
 import re
-import shutil
 import signal
 import socket
 import subprocess
-import threading
+import types
 
 import numpy as np
 import pytest
 import requests
-from aiohttp import web
 from helpers import COMMAND, FIXTURES, MODEL, PHRASES
 from hypothesis import given
 from hypothesis import strategies as st
 from libretranslatepy import LibreTranslateAPI
 from lxml.html import fragment_fromstring
+from servers import WAIT, connect, echo, post, serving
 
 import keras_transformer as kt
-from keras_transformer.server import running
-from keras_transformer.server.app import Api
 from keras_transformer.server.batcher import BATCH_SENTENCES, Batcher
 from keras_transformer.server.languages import Direction, Languages
-from keras_transformer.server.query import Limits
 from keras_transformer.server.service import Service
-from keras_transformer.translator.engine import Engine
-
-WAIT = 300  # seconds. Only a failing test waits that long
-
-
-class Echo(Engine):
-    """Gives each source back, and as a second result its first half. `gate` can hold it up."""
-
-    name, max_seq_len = "echo", 200
-
-    def __init__(self):
-        self.gate, self.entered = threading.Event(), threading.Event()
-        self.gate.set()
-
-    def search(self, sequences, rows, options, with_scores):
-        self.entered.set()
-        assert self.gate.wait(WAIT)
-        sources = map(sequences["source"].row, range(len(rows)))
-        return [[(x, 0.0), (x[: len(x) // 2], -1.0)][: options.n_best] for x in sources]
-
-    def teacher_forced(self, sources, targets):
-        raise NotImplementedError
-
-
-def echo():
-    """With the rules for spans of a real model, but none that changes words."""
-    preparation = kt.Preparation(case=False, reserved_tokens=True)
-    return kt.Translator(Echo(), kt.Tokenizer.load(FIXTURES / "v2" / "run"), {}, preparation)
-
-
-@contextlib.contextmanager
-def serving(services, **limits):
-    loop = asyncio.new_event_loop()
-    api = Api({Direction(*pair): x for pair, x in services.items()}, Limits(**limits))
-    runner, listener = web.AppRunner(api.app), running.bind("127.0.0.1", 0)
-    loop.run_until_complete(runner.setup())
-    loop.run_until_complete(web.SockSite(runner, listener).start())
-    (thread := threading.Thread(target=loop.run_forever)).start()
-    try:
-        yield running.url_of(listener)
-    finally:
-        asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result(WAIT)
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
-
-
-@pytest.fixture(autouse=True)
-def no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+from keras_transformer.server.word_attention import word_attention
 
 
 @pytest.fixture(scope="module")
@@ -91,11 +37,6 @@ def url(translator):
     }
     with serving(services) as address:
         yield address
-
-
-def post(url, q, target="de", route="translate", **fields):
-    body = {"q": q, "source": "en", "target": target} | fields
-    return requests.post(f"{url}/{route}", json=body, timeout=WAIT)
 
 
 def test_libretranslates_client_works_unchanged(url, translator):
@@ -141,12 +82,23 @@ def test_lists_paragraphs_and_alternatives(url, translator):
     assert post(url, sentences[0], "zh", alternatives=2).json() == expected
     answer = post(url, ["xxxx", "7"], source="auto", alternatives=1).json()
     assert [len(x) for x in answer["alternatives"]] == [1, 0]
-    assert answer["detectedLanguage"] == [{"confidence": 0, "language": "en"}] * 2
+    assert [x["language"] for x in answer["detectedLanguage"]] == ["en"] * 2
 
 
 def test_a_sentence_over_the_models_limit_comes_back_whole(url):
     with pytest.warns(UserWarning, match="in pieces"):
         assert post(url, "in " * 999).json() == {"translatedText": "in " * 999}
+
+
+def test_a_repeated_sentence_is_searched_once(monkeypatch):
+    translator, counts = echo(), []
+    search = translator.engine.search
+    monkeypatch.setattr(
+        translator.engine, "search", lambda *x: counts.append(len(x[1])) or search(*x)
+    )
+    with serving({("en", "de"): Service(translator)}) as url:
+        assert post(url, text := "Yes.\nNo.\n" * 999).json() == {"translatedText": text}
+    assert counts == [2]
 
 
 def test_concurrent_callers_each_get_their_own(url):
@@ -218,7 +170,7 @@ def test_no_value_of_a_field_is_the_servers_fault(url, fields):
 def test_codes_match_across_case_and_region():
     languages = Languages([Direction(*x.split()) for x in ("en pt-BR", "en pt-PT", "de en")])
     assert languages.choose("EN-us", "pt_br") == ("en", "pt-BR")
-    assert languages.choose("auto", "en-GB") == ("de", "en")
+    assert languages.choose("deu", "en-GB") == ("de", "en")
     with pytest.raises(kt.InputError, match="exactly"):
         languages.choose("en", "pt")
     with pytest.raises(kt.InputError, match="not supported"):
@@ -342,6 +294,40 @@ def test_attention_between_words(url, translator):
     assert post(url, text, "de", "attention").status_code == 400
 
 
+def test_attention_is_that_of_the_first_translated_sentence(url, translator):
+    expected = post(url, "Tom sings.", "zh", "attention").json()
+    for first in ("https://example.org/a", "1."):
+        assert post(url, f"{first}\nTom sings.", "zh", "attention").json() == expected
+        assert post(url, first, "zh", "attention").status_code == 400
+        with pytest.raises(kt.InputError, match="no words to translate"):
+            translator.attention(first)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "The naïve Tom pays 5 € €",
+        "TOM WILL SING ON FRIDAY",
+        "Tom’s cafe\u0301 has 8.4 👍🏽 at https://example.org/a/path/that/is/long today",
+    ],
+)
+def test_attention_has_the_words_as_typed(url, translator, words):
+    answer = post(url, words, "zh", "attention").json()
+    assert answer["source"] == words.split() and all(np.sum(answer["weights"], axis=0) > 0)
+    assert "".join(answer["target"]) == translator.attention(words).translation.replace(" ", "")
+
+
+def test_a_words_weight_is_that_of_its_pieces():
+    source = [" na", "ï", None, "ve", " ", "€", None, None, " Katze", ""]
+    weights = np.arange(10.0)
+    maps = types.SimpleNamespace(
+        source_texts=source, target_texts=[" a"], translation="A", cross=weights[None, None, None]
+    )
+    found = word_attention("NAÏVE € dog", maps)
+    assert (found["source"], found["target"]) == (["NAÏVE", "€", "dog"], ["A"])
+    np.testing.assert_allclose(found["weights"], [[6 / 32, 18 / 32, 8 / 32]], atol=0.001)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -351,6 +337,7 @@ def test_attention_between_words(url, translator):
         ("M M --source-language en --target-language de", "Two models"),
         ("M --source-language en --source-language de", "once for each"),
         ("M --source-language en --target-language d/e", "no language code"),
+        ("M --allow-origin example.org", "a scheme and a host"),
         ("M --port TAKEN", "another --host or --port"),
     ],
 )
@@ -373,15 +360,14 @@ def test_sigterm_finishes_a_request_that_has_begun(model):
     if model != MODEL:
         pytest.importorskip("ctranslate2")
     body = json.dumps({"q": "May 4, 2026", "source": "en", "target": "zh"}).encode()
-    head = f"POST /translate HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n"
+    head = f"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
     with subprocess.Popen(
         [*COMMAND, "serve", model, "--port=0"], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
             url = next(x for x in process.stderr if x.startswith("Listening")).split()[-1]
             assert url.startswith("http://127.0.0.1:")
-            address = "127.0.0.1", int(url.rpartition(":")[2])
-            with socket.create_connection(address, WAIT) as caller, caller.makefile("rb") as reply:
+            with connect(url) as caller, caller.makefile("rb") as reply:
                 caller.sendall(f"{head}Expect: 100-continue\r\n\r\n".encode())
                 assert b"100 Continue" in reply.readline()
                 expected = post(url, "May 4, 2026").content  # by now the first one is being read
@@ -393,63 +379,3 @@ def test_sigterm_finishes_a_request_that_has_begun(model):
             assert (process.wait(WAIT), process.stderr.read()) == (0, "")
         finally:
             process.kill()
-
-
-@pytest.fixture
-def browser(tmp_path):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --disable-dev-shm-usage"
-    ).split() + ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    for flag in [*flags, f"--user-data-dir={tmp_path / 'profile'}"]:
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
-        yield opened
-
-
-@pytest.mark.peers
-def test_the_page(url, browser):
-    from selenium.webdriver.support.ui import Select, WebDriverWait
-
-    def texts(selector):
-        return [x.text for x in browser.find_elements("css selector", selector)]
-
-    def enter(text):
-        browser.find_element("id", "text").clear()
-        browser.find_element("id", "text").send_keys(text)
-        WebDriverWait(browser, WAIT).until(lambda _: texts("[aria-busy=false]"))
-
-    browser.get(url)
-    WebDriverWait(browser, WAIT).until(lambda _: texts("option"))
-    assert texts("option") == ["English → Chinese", "English → German"]
-    text = "Tom will <img src=x> sing on Friday."
-    enter(text)
-    answer = post(url, text, "zh", alternatives=3).json()
-    assert (
-        texts("#translation") == [answer["translatedText"]] and "<img src=x>" in texts("output")[0]
-    )
-    assert texts("#alternatives li") == answer["alternatives"]
-    attention = post(url, text, "zh", "attention").json()
-    assert texts("th[scope=col]") == attention["source"]
-    assert len(texts("tbody td")) == np.size(attention["weights"]) > 0
-
-    Select(browser.find_element("id", "model")).select_by_index(1)
-    enter(text := "One <script>document.title = 1</script> two")
-    assert texts("#translation") == [text] and browser.title == "Translate"
-    assert not browser.find_element("id", "map").is_displayed()
-    assert not texts("img") and len(texts("script")) == 1
-    loaded = browser.execute_script("return performance.getEntriesByType('resource')")
-    assert loaded and all(entry["name"].startswith(url) for entry in loaded)
-    assert not [entry for entry in browser.get_log("browser") if entry["level"] == "SEVERE"]
-
-    browser.execute_script("document.getElementById('text').value = 'a'.repeat(20000)")
-    browser.find_element("id", "text").send_keys("a")
-    WebDriverWait(browser, WAIT).until(lambda _: "exceeds text limit" in texts("#error")[0])
-    assert texts("#translation") == [""]
