@@ -1,4 +1,4 @@
-"""The flags with which `train` names its corpora. Each may be repeated, and their order counts."""
+"""The flags that name corpora. For `train` each may be repeated, and their order counts."""
 
 import dataclasses
 from typing import Any
@@ -34,6 +34,16 @@ TRAINING_FLAGS = (
     ),
     _repeated("--dataset", "NAME", "demo (generated), multi30k:en-de or tfds:NAME."),
 )
+_LAYOUT_FLAGS = (
+    _repeated(
+        "--columns",
+        "A,B",
+        "The sides of --pairs, by name, language or number from 1. Give one, or one for each.",
+    ),
+    cloup.option("--header/--no-header", default=None, help="Whether --pairs has a header row."),
+    cloup.option("--pairs-format", type=click.Choice(FORMATS), help="If the file is ambiguous."),
+    shared.encoding,
+)
 LAYOUT_FLAGS = (
     cloup.option(
         "--weights",
@@ -41,20 +51,14 @@ LAYOUT_FLAGS = (
         help="For several corpora, in their order: the share of each in what is trained on.  "
         "[default: each pair counts once]",
     ),
-    _repeated(
-        "--columns",
-        "A,B",
-        "The sides of --pairs, by name, language or number from 1. Give one, or one for each.",
-    ),
-    cloup.option("--header/--no-header", default=None, help="Whether --pairs has a header row."),
-    cloup.option("--pairs-format", type=click.Choice(FORMATS), help="If the content is ambiguous."),
-    shared.encoding,
+    *_LAYOUT_FLAGS,
 )
 VALIDATION_FLAGS = (
     _repeated("--valid-source", "FILE", "Validation sentences.  [default: held out]"),
     _repeated("--valid-target", "FILE", "Their translations."),
     _repeated("--valid-pairs", "FILE", "Validation pairs, laid out like --pairs."),
 )
+test_flags = shared.group(*TRAINING_FLAGS, *_LAYOUT_FLAGS)  # of `evaluate` and `score`
 
 
 @dataclasses.dataclass
@@ -70,11 +74,12 @@ class Corpora:
     Attributes:
         training: Each corpus, or the name of a data set.
         validation: Each validation set.
+        files: The path of each file.
         weights: Those of `training`, if any were given.
     """
 
     def __init__(self, options: dict[str, Any]) -> None:
-        values = {name: list(options.pop(name)) for name in _REPEATED}
+        values = {name: list(options.pop(name, ())) for name in _REPEATED}
         self._encoding = options.pop("encoding")
         self._layout = {"header": options.pop("header"), "format": options.pop("pairs_format")}
         self._sides: list[str] = []  # of the first file that names them
@@ -84,8 +89,9 @@ class Corpora:
         for prefix, start in (("", "--"), ("valid_", "--valid-")):
             if len(values[f"{prefix}source"]) != len(values[f"{prefix}target"]):
                 raise InputError(f"Give one {start}target for each {start}source.")
-        self.weights = _numbers(options.pop("weights"))
+        self.weights = _numbers(options.pop("weights", None))
         typed = _in_order(values, click.get_current_context().meta["order"])
+        self.files = [x.value for x in typed if x.flag != "dataset"]
         self.training = self._open(typed, "")
         self.validation = self._open(typed, "valid_")
 

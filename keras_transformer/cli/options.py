@@ -6,8 +6,6 @@ from typing import Any
 import click
 
 from keras_transformer.cli.threads import threads as threads
-from keras_transformer.corpora.pairs import FORMATS, Pairs, read_pairs, read_parallel
-from keras_transformer.errors import InputError
 
 Decorator = Callable[[Any], Any]
 
@@ -32,25 +30,6 @@ code = click.option(
     "--code", multiple=True, metavar="FILE.py", help="Run this file first, for your layer classes."
 )
 encoding = click.option("--encoding", default="utf-8", help="Of the input files.  [default: utf-8]")
-
-corpus = group(
-    click.option("--source", metavar="FILE", help="Source sentences, one a line; may be .gz."),
-    click.option("--target", metavar="FILE", help="Their translations, line by line."),
-    click.option(
-        "--pairs",
-        metavar="FILE",
-        help="Both sides in one file: TSV, CSV, JSON Lines, xlsx, TMX, XLIFF or PO.",
-    ),
-    click.option(
-        "--dataset", metavar="NAME", help="demo (generated), multi30k:en-de or tfds:NAME."
-    ),
-    click.option(
-        "--columns", metavar="A,B", help="The sides of --pairs, by name, language or number from 1."
-    ),
-    click.option("--header/--no-header", default=None, help="Whether --pairs has a header row."),
-    click.option("--pairs-format", type=click.Choice(FORMATS), help="If the content is ambiguous."),
-    encoding,
-)
 
 decoding = group(
     click.option("--beam-size", type=int, help="1 is greedy search.  [default: 4]"),
@@ -94,37 +73,3 @@ split_sentences = click.option(
 language = click.option(
     "--language", metavar="CODE", help="Split sentences with sentencex, by this language's rules."
 )
-
-
-class CorpusFlags:
-    """The flags of the group `corpus`, taken out of `options`."""
-
-    def __init__(self, options: dict[str, Any]) -> None:
-        self.source, self.target, self.pairs, self.dataset, self.encoding = (
-            options.pop(name) for name in ("source", "target", "pairs", "dataset", "encoding")
-        )
-        self.layout = {
-            "columns": options.pop("columns"),
-            "header": options.pop("header"),
-            "format": options.pop("pairs_format"),
-        }
-        if self.dataset and (self.source or self.target or self.pairs):
-            raise InputError("Give --dataset or files, not both.")
-        if given(self.layout) and not (self.pairs or options.get("valid_pairs")):
-            raise InputError("--columns, --header and --pairs-format describe a --pairs file.")
-
-    def files(self) -> Pairs | None:
-        """The pairs in the files that these flags name, if any."""
-        return self.open(self.source, self.target, self.pairs, "--")
-
-    def open(
-        self, source: str | None, target: str | None, pairs: str | None, prefix: str
-    ) -> Pairs | None:
-        """The pairs in other files of the same layout, whose flags start with `prefix`."""
-        if (source is None) != (target is None) or None not in (source, pairs):
-            raise InputError(f"Give {prefix}source and {prefix}target, or {prefix}pairs alone.")
-        if pairs is not None:
-            return read_pairs(pairs, encoding=self.encoding, **self.layout)
-        if source is None or target is None:
-            return None
-        return read_parallel(source, target, encoding=self.encoding)

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from tqdm import tqdm
 
+from keras_transformer.cli import corpora, sheets, streams, verdicts
 from keras_transformer.cli import options as shared
-from keras_transformer.cli import sheets, streams, verdicts
 from keras_transformer.cli.startup import start_tensorflow
 from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.corpora.lines import display_name, read_lines
@@ -195,26 +195,25 @@ def _count_lines(path: str | None, encoding: str) -> int | None:
         return None
 
 
-def _test_pairs(options: dict[str, Any]) -> Pairs:
-    corpus = shared.CorpusFlags(options)
-    pairs = corpus.files()
-    if pairs is not None:
-        if pairs.notes:
-            click.echo(f"Reading {pairs}.", err=True)
-        return pairs
-    if corpus.dataset is None:
-        raise InputError("Give --source and --target, --pairs or --dataset.")
+def _test_pairs(given: corpora.Corpora) -> Pairs:
+    if len(given.training) != 1:
+        raise InputError("Give one corpus: --source and --target, --pairs or --dataset.")
+    [corpus] = given.training
+    if isinstance(corpus, Pairs):
+        if corpus.notes:
+            click.echo(f"Reading {corpus}.", err=True)
+        return corpus
     start_tensorflow("decoding")
     from keras_transformer.corpora.datasets import load_dataset
 
-    if (test := load_dataset(corpus.dataset).test) is None:
-        raise InputError(f"{corpus.dataset} has no test split.")
+    if (test := load_dataset(corpus).test) is None:
+        raise InputError(f"{corpus} has no test split.")
     return test
 
 
-@click.command()
+@click.command(cls=corpora.OrderedCommand)
 @click.argument("models", metavar="MODEL...", nargs=-1, required=True)
-@shared.corpus
+@corpora.test_flags
 @shared.decoding
 @shared.text
 @shared.split_sentences
@@ -249,15 +248,16 @@ def evaluate(
     from keras_transformer.translator import comparison, evaluation, stored
     from keras_transformer.translator.robustness import robustness as roughened
 
-    inputs = [options[name] for name in ("source", "target", "pairs", "glossary", "shortlist")]
-    check_results(None, models, *inputs, *code)
+    encoding, shortlist = options["encoding"], options.pop("shortlist")
+    given = corpora.Corpora(options)
+    inputs = [*given.files, options["glossary"], shortlist, *code]
+    check_results(None, models, *inputs)
     if sheet is not None:
         sheets.check_name(sheet)
-        check_results(sheet, models, *inputs, *code)
-    encoding, shortlist = options["encoding"], options.pop("shortlist")
+        check_results(sheet, models, *inputs)
     metric = {name: options.pop(name) for name in ("tokenize", "lowercase")}
     text_options = take_text_options(options)
-    pairs = _test_pairs(options)
+    pairs = _test_pairs(given)
     numbered = list(enumerate(pairs, start=1))
     usable = [(number, *pair) for number, pair in numbered if all(pair)]
     if not usable:
@@ -300,15 +300,16 @@ def evaluate(
         sheets.write(sheet, verdicts.worst_first(usable, translations, scores, confidences))
 
 
-@click.command()
+@click.command(cls=corpora.OrderedCommand)
 @click.argument("model")
-@shared.corpus
+@corpora.test_flags
 @shared.threads
 @shared.code
 def score(model: str, code: tuple[str, ...], **options: Any) -> None:
     """Print the log-probability that MODEL gives each target, one a line."""
-    check_results(None, [model], options["source"], options["target"], options["pairs"], *code)
-    pairs = _test_pairs(options)
+    given = corpora.Corpora(options)
+    check_results(None, [model], *given.files, *code)
+    pairs = _test_pairs(given)
     sum(1 for _ in pairs)  # refuse a faulty file before printing anything
     if pairs.dropped:
         raise InputError(f"{pairs.name} has rows that are no pair, which would shift the scores.")

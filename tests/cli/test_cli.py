@@ -161,6 +161,8 @@ def test_evaluate_score_and_attention(cli, translate, translator, tmp_path):
         (f"translate {MODEL} --input 100 --output 100", "also an input"),
         (f"translate {MODEL} --top-k 5", "--sample"),
         (f"evaluate {MODEL} --source 100 --target 99", "has 99"),
+        (f"evaluate {MODEL} --source 100 --target 100 --dataset demo", "Give one corpus"),
+        (f"score {MODEL} --source 100", "--target"),
         (f"export {MODEL} full", "already exists"),
         (f"export {MODEL} new --quantize int8", "does not take quantize"),
         (f"export {MODEL} new --format litert --beam-size 2", "does not take beam_size"),
