@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import shutil
 import signal
@@ -53,6 +54,12 @@ def check_new_folder(path: PathLike) -> None:
     if os.path.exists(path) and (not os.path.isdir(path) or contents(Path(path))):
         raise InputError(f"{path} already exists and is not an empty folder. Choose another place.")
     require_writable(path)
+
+
+def sha256_of(path: Path) -> str:
+    """The checksum of a file."""
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def contents(folder: Path) -> list[str]:

@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from keras_transformer.files import FORMAT_VERSION, new_folder
+from keras_transformer.files import FORMAT_VERSION, new_folder, sha256_of
 from keras_transformer.interop.sentencepiece_files import write_sentencepiece_models
 from keras_transformer.model import Transformer
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
+
+CHECKED = ("model.bin", "vmap.txt")  # CTranslate2 does not notice damage to these
 
 
 class Parts(NamedTuple):
@@ -38,6 +40,8 @@ def export_folder(parts: Parts, folder: Path) -> Iterator[Path]:
             "max_seq_len": parts.model.max_seq_len,
             "metadata": parts.metadata,
         }
+        if checked := [name for name in CHECKED if (temporary / name).exists()]:
+            record["sha256"] = {name: sha256_of(temporary / name) for name in checked}
         (temporary / "export.json").write_text(json.dumps(record, indent=2) + "\n")
 
 

@@ -5,6 +5,7 @@ import struct
 from pathlib import Path
 from typing import Any
 
+from keras_transformer.files import sha256_of
 from keras_transformer.text.preparation.rules import Preparation
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator import stored
@@ -14,6 +15,12 @@ from keras_transformer.translator.ctranslate2_engine import CTranslate2Engine
 def read(folder: Path) -> tuple[CTranslate2Engine, Tokenizer, dict[str, Any], Preparation]:
     """The arguments of `Translator` for the export in `folder`."""
     manifest = stored.read_manifest(folder / stored.EXPORT_MANIFEST)
+    with stored.reading(folder / stored.EXPORT_MANIFEST):
+        checksums = dict(manifest.get("sha256", {}))  # older exports have none
+    for name, checksum in checksums.items():
+        with stored.reading(folder / Path(name).name) as path:
+            if sha256_of(path) != checksum:
+                raise EOFError("its checksum is not the one in export.json")
     with stored.reading(folder / "config.json") as path:
         json.loads(path.read_bytes())
     tokenizer = stored.read_tokenizer(folder, None)

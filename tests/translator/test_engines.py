@@ -181,3 +181,13 @@ def test_an_export_runs_on_a_gpu_that_works(has_cublas, export, monkeypatch, rec
     assert kt.Translator.load(EXPORT).translate(PLAIN) == export.translate(PLAIN)
     assert set(used) == {"cuda" if has_cublas else "cpu"}
     assert any("libcublas" in str(x.message) for x in recwarn) != has_cublas
+
+
+def test_damaged_weights_are_refused(export, translator, tmp_path):
+    translator.export(tmp_path, "ctranslate2")
+    assert kt.Translator.load(tmp_path).translate(PHRASES[:1])[0]
+    weights = bytearray((tmp_path / "model.bin").read_bytes())
+    weights[len(weights) // 2] ^= 1
+    (tmp_path / "model.bin").write_bytes(weights)
+    with pytest.raises(kt.InputError, match="model.bin is damaged .*checksum"):
+        kt.Translator.load(tmp_path)
