@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_transformer.interop.checkpoint import Checkpoint
 from keras_transformer.interop.placing import assign, merge_copies
+from keras_transformer.interop.tokenizer_json import to_sentencepiece
 from keras_transformer.layers import (
     FeedForward,
     GatedFeedForward,
@@ -35,7 +36,7 @@ def convert(
     config = checkpoint.config
     kind = config.get("feed_forward_proj", "relu")
     activation = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
-    if reasons := checkpoint.lacks("spiece.model") + _unsupported(config, activation):
+    if reasons := _unsupported(config, activation):
         raise checkpoint.refusal(reasons)
     tokenizer = _tokenizer(checkpoint, source_prefix)
     tensors = checkpoint.tensors()
@@ -89,16 +90,21 @@ def _unsupported(config: dict[str, Any], activation: str) -> list[str]:
 
 def _tokenizer(checkpoint: Checkpoint, source_prefix: str) -> T5Tokenizer:
     size = checkpoint.config["vocab_size"]
+    name = "spiece.model" if checkpoint.file("spiece.model", required=False) else "tokenizer.json"
+    if checkpoint.file(name) is None:
+        raise checkpoint.refusal(["it has no spiece.model or tokenizer.json"])
     try:
-        tokenizer = T5Tokenizer(checkpoint.read("spiece.model"), size, source_prefix)
-    except (RuntimeError, KeyError) as error:
-        raise checkpoint.refusal(["spiece.model is no SentencePiece model of T5's"]) from error
+        is_json = name == "tokenizer.json"
+        model = to_sentencepiece(checkpoint.json(name)) if is_json else checkpoint.read(name)
+        tokenizer = T5Tokenizer(model, size, source_prefix)
+    except (RuntimeError, LookupError, TypeError, ValueError) as error:
+        raise checkpoint.refusal([f"{name} is no tokenizer of T5's ({error})"]) from error
     faults = {
         f"has more pieces than vocab_size={size}": tokenizer.vocab_size > size,
         "does not start with <pad> and </s>": (tokenizer.pad_id, tokenizer.eos_id) != (0, 1),
         "spells rare characters in bytes": tokenizer.has_bytes,
     }
-    if reasons := [f"spiece.model {fault}" for fault, holds in faults.items() if holds]:
+    if reasons := [f"{name} {fault}" for fault, holds in faults.items() if holds]:
         raise checkpoint.refusal(reasons)
     return tokenizer
 

@@ -121,6 +121,22 @@ def test_an_imported_t5_is_like_any_other_model(gated, tmp_path):
     assert [line[: len(x)] for line, x in zip(output.splitlines(), expected)] == expected[:6]  # noqa: B905
 
 
+def test_a_t5_with_only_tokenizer_json(gated, refused, tmp_path):
+    folder = shutil.copytree(gated[0], tmp_path / "t5")
+    theirs = transformers.T5Tokenizer.from_pretrained(folder, extra_ids=4)
+    theirs.save_pretrained(folder)
+    (folder / "spiece.model").unlink()
+    ours = kt.Translator.from_pretrained(folder).tokenizer
+    texts = [*SENTENCES, "  the ﬁrst\u00a0 ｏｎｅ "]
+    assert ours.vocabulary == gated[1].tokenizer.vocabulary
+    assert ours.encode(texts) == theirs(texts).input_ids
+    assert ours.in_graph().encode(tf.constant(texts)).to_list() == ours.encode(texts)
+    theirs.add_tokens(["Ä"])
+    theirs.save_pretrained(folder)
+    (folder / "spiece.model").unlink(missing_ok=True)
+    assert "added tokens, such as 'Ä'" in refused("import-hf", folder, tmp_path / "ours")
+
+
 def test_a_character_that_the_vocabulary_lacks_is_named(gated):
     tokenizer = kt.Translator.from_pretrained(gated[0]).tokenizer
     with pytest.warns(UserWarning, match="lacks 'ř', so it cannot write"):

@@ -16,20 +16,23 @@ name: "model.proto"
 message_type {
   name: "Piece"
   field { name: "piece" number: 1 type: TYPE_STRING }
+  field { name: "score" number: 2 type: TYPE_FLOAT }
   field { name: "type" number: 3 type: TYPE_INT32 }
 }
 message_type { name: "TrainerSpec" field { name: "unk_surface" number: 44 type: TYPE_STRING } }
+message_type { name: "NormalizerSpec" field { name: "charsmap" number: 2 type: TYPE_BYTES } }
 message_type {
   name: "Model"
   field { name: "pieces" number: 1 type_name: ".Piece" label: LABEL_REPEATED }
   field { name: "trainer_spec" number: 2 type_name: ".TrainerSpec" }
+  field { name: "normalizer_spec" number: 3 type_name: ".NormalizerSpec" }
 }
 """
-NORMAL, CONTROL, UNUSED = 1, 3, 5  # types of piece
+NORMAL, UNKNOWN, CONTROL, UNUSED = 1, 2, 3, 5  # types of piece
 
 
 def parsed(model: bytes) -> Any:
-    """The message with its `pieces` and its `trainer_spec`."""
+    """The message with its `pieces`, `trainer_spec` and `normalizer_spec`."""
     schema = text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto())
     return message_factory.GetMessages([schema])["Model"].FromString(model)
 
