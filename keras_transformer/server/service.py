@@ -64,16 +64,7 @@ class Service:
         distinct = list(dict.fromkeys(x for layout in layouts for x in layout.sentences))
         translated = await self._batcher.run(distinct, _Kind(n_best, is_html))
         found = dict(zip(distinct, translated, strict=True))
-        results = []
-        for layout in layouts:
-            answers = [found[sentence] for sentence in layout.sentences]
-            rows, failed = [x.texts for x in answers], any(x.failed for x in answers)
-            # The alternative of rank k has each sentence's of that rank, or else its best.
-            ranks = ([x[k] if k < len(x) else x[0] for x in rows] for k in range(n_best))
-            (best, is_complete), *others = map(layout.join, ranks)
-            texts = dict.fromkeys([best, *(text for text, is_usable in others if is_usable)])
-            results.append(Answer(list(texts)[:wanted], failed or not is_complete))
-        return results
+        return await asyncio.to_thread(lambda: [_joined(x, found, n_best, wanted) for x in layouts])
 
     async def attention(self, query: Query) -> dict[str, Any]:
         """The attention between the words of the first translated sentence and its result's."""
@@ -116,6 +107,17 @@ class Service:
             word_attention(text, self._plain.attention(text, beam_size=self._beam_size))
             for text in sentences
         ]
+
+
+def _joined(layout: Layout, found: dict[str, Answer], n_best: int, wanted: int) -> Answer:
+    """A text's answer, from those of its sentences."""
+    answers = [found[sentence] for sentence in layout.sentences]
+    rows, failed = [x.texts for x in answers], any(x.failed for x in answers)
+    # The alternative of rank k has each sentence's of that rank, or else its best.
+    ranks = ([x[k] if k < len(x) else x[0] for x in rows] for k in range(n_best))
+    (best, is_complete), *others = map(layout.join, ranks)
+    texts = dict.fromkeys([best, *(text for text, is_usable in others if is_usable)])
+    return Answer(list(texts)[:wanted], failed or not is_complete)
 
 
 def _with_the_first_numbers(texts: list[str]) -> list[str]:
