@@ -39,7 +39,7 @@ class Focus(keras.callbacks.Callback):
         self.on_train_end()  # an interrupted `fit` does not call it
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        if not self._before and self._is_due(int(self.model.optimizer.iterations)):
+        if not self._before and self._is_due(int(self.model.optimizer.iterations.numpy())):
             dropouts = [x for x in all_layers(self.model) if isinstance(x, keras.layers.Dropout)]
             changes = [(x, "rate", max(x.rate - _LESS_DROPOUT, 0.0)) for x in dropouts]
             self._before = self._apply([(self.model.loss, "focus", True), *changes])

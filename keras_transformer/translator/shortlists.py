@@ -33,7 +33,7 @@ class Shortlist:
     def _read(self) -> tuple[list[bytes], int]:
         """One vector of weights, and the optimiser's steps, which count if that is frozen."""
         optimizer = getattr(self._model, "optimizer", None)
-        steps = int(optimizer.iterations) if optimizer else 0
+        steps = int(optimizer.iterations.numpy()) if optimizer else 0
         return [weight.numpy().tobytes() for weight in self._watched], steps
 
 

@@ -127,7 +127,7 @@ def test_a_steps_log_counts_the_tokens_of_all_replicas(strategy):
         model.compile(keras.optimizers.SGD(0.0), kt.SmoothedCrossentropy())
     x, y, logged = tuple(ids[:1] for ids in X), Y[:1], []  # the second replica gets no row
     spy = keras.callbacks.LambdaCallback(on_train_batch_end=lambda _, logs: logged.append(logs))
-    model.fit(x, y, callbacks=[spy], verbose=0)
+    model.fit(x, y, callbacks=[spy, kt.Focus(start=1)], verbose=0)
     assert logged[0]["loss"] == pytest.approx(textbook_update(reference, x, y), 1e-5)
 
 
