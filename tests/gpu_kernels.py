@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 _ALWAYS_ON_HOST = tf.string, tf.resource
+_SIZED_BY_THE_DATA = "Where", "Unique", "DynamicPartition"  # the host keeps every tensor's shape
 # Operations that run other graphs: for each graph, the number of inputs that it does not get.
 _CALLS = {
     "PartitionedCall": {"f": 0},
@@ -70,6 +71,8 @@ def _place(graph, inputs_on_gpu, found, prefix):
                     read_on_host(tensor, op.type)
             for tensor, on_host in _on_host(op, op.op_def.output_arg, op.outputs, kernel):
                 in_gpu[tensor.name] = not on_host
+            if op.type in _SIZED_BY_THE_DATA:
+                read_on_host(op.outputs[0], "its size")
     return [in_gpu[x.name] and x.op not in constants for x in graph.outputs]
 
 

@@ -47,11 +47,13 @@ class TrainingCallback(keras.callbacks.Callback):
         super().__init__()
         self.state, self.budget, self.options, self.devices = state, budget, options, devices
         self.checkpoints, self.validator, self.reporter = checkpoints, validator, reporter
-        self.batch_tokens: collections.deque[int] = collections.deque()  # of the coming batches
+        # The tokens and the shape of each batch that is made but not yet trained on.
+        self.coming: collections.deque[tuple[int, tuple[int, ...]]] = collections.deque()
+        self._compiled: set[Any] = set()
         self._signal = 0
         self._has_logged = False  # at the last step
         self._scores: dict[str, float] = {}  # of the latest validation in this epoch
-        self._clock_zero: float | None = None
+        self._clock_zero = 0.0
         self._saved_seconds = state.seconds
         self._validation_seconds = 0.0
         self._part = 0  # the fifth of the run that the last step was in
@@ -116,8 +118,11 @@ class TrainingCallback(keras.callbacks.Callback):
         row = {name: float(value) for name, value in logs.items()} | {"learning_rate": self._rate}
         state.step += 1
         self._watch_loss(row["loss"])
-        tokens = self.batch_tokens.popleft()
-        if self._clock_zero is None:  # the first step traces the graph, which is start-up
+        tokens, shape = self.coming.popleft()
+        # A step that traces the graph, or that XLA compiles for a new shape, counts as start-up.
+        program = (self.model.train_function, shape) if options.xla else None
+        if program not in self._compiled:
+            self._compiled.add(program)
             self._clock_zero, tokens = time.monotonic() - state.seconds, 0
         state.tokens += tokens
         state.seconds, stop_signal = self.devices.highest(

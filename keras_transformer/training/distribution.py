@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.runtime import usable_cores
 from keras_transformer.training.tailoring import USEFUL_CORES
 
-_CORES_IN_A_GPU = 30  # a guess
+_SMALL_GPU = 8e9  # bytes, for one that does not tell
 _MOST_PARTS = 4  # each has its own copy of the graph, to trace and to keep
 _LEAST_TOKENS_IN_A_PART = 256
 
@@ -23,19 +24,47 @@ _LEAST_TOKENS_IN_A_PART = 256
 class Devices:
     """The replicas of a run.
 
-    By default they are the workers of `TF_CONFIG`, or else all local GPUs, or else one device.
+    By default they are the workers of `TF_CONFIG`, or else one device until `use_gpus` adds more.
     """
 
     def __init__(self, strategy: tf.distribute.Strategy | None = None) -> None:
         self.strategy = strategy or _default_strategy()
-        self.replicas = self.strategy.num_replicas_in_sync
         self.several_workers, self.is_chief = _role(self.strategy.cluster_resolver)
-        self.are_gpus = bool(tf.config.list_logical_devices("GPU"))
+        self._gpus = local_gpus()
+        self.are_gpus = bool(self._gpus)
+        self.may_choose = len(self._gpus) > 1 and not (strategy or self.several_workers)
+        self.available = len(self._gpus) if self.may_choose else self.replicas
 
-    def dataset(self, batches: Callable[[], Iterator[Batch]], pad_id: int) -> Any:
-        """Give each replica its own rows of every batch. A worker makes only its replicas' rows."""
-        if self.replicas == 1:
+    @property
+    def replicas(self) -> int:
+        """The number of devices in use, over all workers."""
+        return self.strategy.num_replicas_in_sync
+
+    def use_gpus(self, count: int) -> None:
+        """Share each batch between the first `count` of this machine's GPUs."""
+        if count > 1:
+            self.strategy = tf.distribute.MirroredStrategy(self._gpus[:count])
+
+    def gpu_memory(self) -> float:
+        """The bytes that TensorFlow may take of the smallest GPU in use. Only a session tells."""
+        with tf.compat.v1.Session(graph=tf.Graph()) as session:
+            limits = [
+                x.memory_limit_bytes for x in session.list_devices() if x.device_type == "GPU"
+            ]
+        return min(limits[: self.replicas], default=0) or _SMALL_GPU
+
+    def dataset(self, batches: Callable[[], Iterator[Batch]], pad_id: int, pieces: int) -> Any:
+        """Give each replica its own rows of every batch, as many as make `pieces` equal pieces.
+
+        A worker makes only its replicas' rows.
+        """
+        if self.replicas * pieces == 1:
             return as_dataset(batches).prefetch(2)
+
+        def share(replica: int, ids: np.ndarray) -> np.ndarray:
+            missing = -len(ids) % (self.replicas * pieces)
+            ids = np.pad(ids, [(0, missing), (0, 0)], constant_values=pad_id)
+            return ids[replica :: self.replicas]
 
         def worker_dataset(context: tf.distribute.InputContext) -> tf.data.Dataset:
             count = self.replicas // context.num_input_pipelines
@@ -44,17 +73,14 @@ class Devices:
             def shares() -> Iterator[Batch]:
                 for batch in batches():
                     for replica in range(first, first + count):
-                        share = functools.partial(_share, replica, self.replicas, pad_id)
-                        yield tf.nest.map_structure(share, batch)
+                        yield tf.nest.map_structure(functools.partial(share, replica), batch)
 
             return as_dataset(shares).prefetch(2 * count)
 
         return self.strategy.distribute_datasets_from_function(worker_dataset)
 
     def cores(self) -> float:
-        """About how many processor cores would train as fast. All workers get the same answer."""
-        if self.are_gpus:
-            return _CORES_IN_A_GPU * self.replicas
+        """How many processor cores can train. All workers get the same answer."""
         return self.highest(min(usable_cores(), USEFUL_CORES))[0] * (
             self.replicas if self.several_workers else 1
         )
@@ -70,7 +96,10 @@ class Devices:
         cores = usable_cores()
         text = f"{self.replicas} (CPU, {cores} core{'s' * (cores > 1)})"
         if shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ:
-            text += '. TensorFlow sees no GPU; for one, run: pip install "tensorflow[and-cuda]"'
+            advice = 'run: pip install "tensorflow[and-cuda]"'
+            if sys.platform == "win32":  # there is no such build for Windows itself
+                advice = "train in WSL2"
+            text += f". TensorFlow sees no GPU; for one, {advice}"
         return text
 
     def highest(self, *values: float) -> list[float]:
@@ -97,6 +126,11 @@ class Devices:
         )
 
 
+def local_gpus() -> list[str]:
+    """The names of this machine's."""
+    return [device.name for device in tf.config.list_logical_devices("GPU")]
+
+
 def _role(resolver: Any) -> tuple[bool, bool]:
     """Whether there are several workers, and whether this process is their chief."""
     cluster = resolver.cluster_spec().as_dict() if resolver else {}
@@ -120,13 +154,6 @@ def _count_workers(cluster: dict[str, Any]) -> int:
     return sum(len(cluster.get(job, ())) for job in ("chief", "worker"))
 
 
-def _share(replica: int, replicas: int, pad_id: int, ids: np.ndarray) -> np.ndarray:
-    """Every `replicas`-th row, with a row of padding where needed to make the shares equal."""
-    return np.pad(ids, [(0, -len(ids) % replicas), (0, 0)], constant_values=pad_id)[
-        replica::replicas
-    ]
-
-
 def _default_strategy() -> tf.distribute.Strategy:
     try:
         config = json.loads(os.environ.get("TF_CONFIG") or "{}")
@@ -137,6 +164,4 @@ def _default_strategy() -> tf.distribute.Strategy:
         raise
     except (ValueError, AttributeError, KeyError) as error:
         raise InputError(f"TF_CONFIG does not describe a cluster and a task: {error}") from error
-    if len(tf.config.list_logical_devices("GPU")) > 1:
-        return tf.distribute.MirroredStrategy()
     return tf.distribute.get_strategy()

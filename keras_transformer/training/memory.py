@@ -1,6 +1,7 @@
-"""Telling beforehand that a run will not fit in memory: the system would kill it without a word."""
+"""Estimating the memory of a run: to refuse one that the system would kill, and to fit a GPU."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,8 @@ ADVICE = (
 )
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _SURE = 0.7  # of the estimate. A run is refused only if even this much does not fit
+_USABLE = 0.6  # of what the weights leave of a GPU: its memory fragments, and the estimate is rough
+_MOST_PIECES = 64
 
 
 def bytes_needed(
@@ -40,6 +43,18 @@ def bytes_needed(
     copies = 3 if recipe.lora_rank else 5  # with a gradient, Adam's two means and a best model
     copies += recipe.running_mean
     return 4 * copies * weights, 4 * floats * (2 if recipe.consistency else 1)
+
+
+def least_accumulation(
+    recipe: Recipe, vocab_size: int, batches: Sequence[tuple[int, int]], gpus: int, limit: float
+) -> int:
+    """The fewest pieces in which each of so many `gpus` of `limit` bytes can compute its share."""
+    for pieces in range(1, _MOST_PIECES):
+        shared = dataclasses.replace(recipe, accumulation_steps=gpus * pieces)
+        for_weights, for_a_batch = bytes_needed(shared, vocab_size, batches)
+        if for_a_batch <= _USABLE * (limit - for_weights):
+            return pieces
+    return _MOST_PIECES
 
 
 def check(for_weights: int, for_a_batch: int) -> None:

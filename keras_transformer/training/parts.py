@@ -34,10 +34,12 @@ def initialize(model: Transformer, recipe: Recipe, corpus: Corpus) -> None:
         shrink_residual_branches(model)
 
 
-def compile_model(model: Transformer, recipe: Recipe, corpus: Corpus, **options: Any) -> None:
+def compile_model(
+    model: Transformer, recipe: Recipe, corpus: Corpus | None, **options: Any
+) -> None:
     """Give `model` the recipe's optimiser and loss. A callback sets the rate at each step."""
     sampler = None
-    if recipe.sampled_pieces:
+    if corpus and recipe.sampled_pieces:
         sampler = VocabularySampler(corpus.target_counts, recipe.sampled_pieces)
     model.compile(
         _optimizer(model, recipe),

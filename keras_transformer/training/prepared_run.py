@@ -2,23 +2,23 @@
 
 import dataclasses
 import hashlib
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from keras_transformer.data.corpus import Corpus
-from keras_transformer.errors import InputError
 from keras_transformer.text.preparation import from_corpus
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
-from keras_transformer.training import models, presets, reading, tailoring
+from keras_transformer.training import gpu_speed, memory, models, presets, reading, tailoring
 from keras_transformer.training.distribution import Devices
 from keras_transformer.training.presets import Recipe
 from keras_transformer.training.recipe import resolve
 from keras_transformer.training.reporting import say
 from keras_transformer.training.request import Request
 from keras_transformer.training.run_folder import Record, RunFolder
-from keras_transformer.training.tailoring import Facts
+from keras_transformer.training.tailoring import Facts, GpuSpeed
 from keras_transformer.training.validation_pairs import ValidationSet
 from keras_transformer.translator.shortlists import without_source_words
 
@@ -52,14 +52,17 @@ def prepare_run(request: Request, folder: RunFolder, devices: Devices) -> Prepar
     if request.tokenizer is not None:
         flags = flags | {"vocab_size": request.tokenizer.vocab_size}
     asked = resolve(preset, flags, start=start)
-    obstacles = _obstacles(request, asked, devices)
+    obstacles = _obstacles(request, asked)
     stored = folder.record(preset, start.d_model if start else None) if folder.started else None
 
     found = reading.first_pass(request)
+    fits_the_clock = preset in tailoring.PRESETS and bool(asked.minutes) and not (start or stored)
+    gpus = _gpu_speed(devices, options.precision, fits_the_clock) if devices.are_gpus else None
     facts = Facts.of(found.mixture.sample, found.mixture.pairs, devices.cores())._replace(
         fewest_pairs=min(x.found.usable for x in found.corpora),
         most_repeats=max(x.times for x in found.corpora),
         judged_by_loss=options.keep_best == "loss",
+        gpus=gpus,
     )
     recipe = resolve(
         preset, flags, facts, start=start, stored=stored and stored.chosen, impossible=obstacles
@@ -79,13 +82,53 @@ def prepare_run(request: Request, folder: RunFolder, devices: Devices) -> Prepar
     chosen = {name: getattr(recipe, name) for name in sorted(left_open)}
     parts = devices.parts(recipe.batch_tokens // recipe.accumulation_steps)
     record = Record(identity, *((stored.chosen, stored.parts) if stored else (chosen, parts)))
+    recipe = _fit_devices(request, recipe, corpus, devices, gpus)
     return PreparedRun(recipe, corpus, validation, record, _shortlist(request, corpus))
 
 
-def _obstacles(request: Request, asked: Recipe, devices: Devices) -> dict[str, str]:
+def _gpu_speed(devices: Devices, precision: str, fits_the_clock: bool) -> GpuSpeed:
+    """Measured, if the recipe or the number of GPUs depends on it. Workers take the slowest's."""
+    if not (fits_the_clock or devices.may_choose):
+        return GpuSpeed(math.inf, 0.0)
+    say("Timing a few steps on the GPU.")
+    own = gpu_speed.measure(precision)
+    seconds_for_work, least_seconds = devices.highest(1 / own.work_a_second, own.least_seconds)
+    return GpuSpeed(1 / seconds_for_work, least_seconds, devices.available)
+
+
+def _fit_devices(
+    request: Request, recipe: Recipe, corpus: Corpus, devices: Devices, gpus: GpuSpeed | None
+) -> Recipe:
+    """Choose how many GPUs share a batch, and in how many pieces; or check a CPU's memory.
+
+    Neither choice changes the update, so a resumed run makes them anew for the devices it has.
+    """
+    size, batches = corpus.tokenizer.vocab_size, corpus.encoded.fullest_batches()
+    shape: dict[str, Any] = models.shape_of(request.start.model) if request.start else {}
+    actual = dataclasses.replace(recipe, **shape, vocab_size=size)
+    if gpus is None:
+        for_weights, for_a_batch = memory.bytes_needed(actual, size, batches)
+        workers = devices.replicas if devices.several_workers else 1
+        memory.check(for_weights, for_a_batch // workers)
+        return recipe
+    if devices.may_choose:
+        devices.use_gpus(gpus.kept_busy(actual))
+    if devices.replicas < devices.available:
+        say(
+            f"Using {devices.replicas} of the {devices.available} GPUs: more would not compute a "
+            f"batch of {recipe.batch_tokens:,} tokens sooner."
+        )
+    if "accumulation_steps" in request.flags:
+        return recipe
+    limit = devices.gpu_memory()
+    pieces = memory.least_accumulation(actual, size, batches, devices.replicas, limit)
+    if pieces > 1:
+        say(f"Chosen for {limit / 1e9:.0f} GB of GPU memory: --accumulation-steps {pieces}.")
+    return dataclasses.replace(recipe, accumulation_steps=pieces)
+
+
+def _obstacles(request: Request, asked: Recipe) -> dict[str, str]:
     """The techniques that `asked` has and that this run cannot have, each with the reason."""
-    if request.options.xla and (devices.replicas > 1 or asked.accumulation_steps > 1):
-        raise InputError("--xla needs one device and --accumulation-steps 1.")
     tokenizer = request.tokenizer
     if request.start is None:
         found = models.obstacles(asked, request.model_cls, request.model_options)

@@ -44,7 +44,7 @@ class _Checked:
 _POSITIVE, _UP_TO_1 = 1e-30, 1.0000001
 # What `--help` says of a value that `tailoring` sets.
 _CHOSEN = "chosen from the corpus and the length of the run"
-_GROWS = "; more for a large corpus and a long run"
+_GROWS = "; more for a large corpus and a long run, or on a GPU"
 ACTIVATIONS = ("relu", "gelu", "swish")
 
 # The groups of `train --help`.
@@ -157,7 +157,9 @@ class Recipe(_Checked):
     embedding_decay: float = _option(
         REGULARIZATION, 0.0, "With Muon: weight decay of the embeddings.", tiny=_CHOSEN
     )
-    consistency: float = _option(REGULARIZATION, 0.0, "R-Drop loss weight.")
+    consistency: float = _option(
+        REGULARIZATION, 0.0, "R-Drop loss weight.", tiny="0; 2 for many epochs on a GPU"
+    )
     scheduled_sampling: float = _option(
         REGULARIZATION, 0.0, "Share of decoder inputs that the model predicts.", below=_UP_TO_1
     )
@@ -175,10 +177,17 @@ class Recipe(_Checked):
     running_mean: bool = _option(VALIDATION, True, "Also try a moving average of the weights.")
 
     accumulation_steps: int = _option(
-        HARDWARE, 1, "Gradient accumulation: compute a batch in this many pieces.", least=1
+        HARDWARE,
+        1,
+        "Gradient accumulation: compute a batch in this many pieces.",
+        least=1,
+        tiny="1; on a GPU as many as its memory needs",
     )
     sampled_pieces: int = _option(
-        HARDWARE, 1000, "Sampled softmax: pieces to score beside a batch's own; 0 is all."
+        HARDWARE,
+        1000,
+        "Sampled softmax: pieces to score beside a batch's own; 0 is all.",
+        tiny="1000; 0 on a GPU",
     )
 
 

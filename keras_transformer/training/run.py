@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import errno
 import gc
 import math
 import tempfile
@@ -16,7 +15,7 @@ import tensorflow as tf
 from keras_transformer.data.batching import Batch
 from keras_transformer.data.corpus import Transform
 from keras_transformer.errors import TrainingError
-from keras_transformer.files import PathLike
+from keras_transformer.files import DISK_FULL, PathLike
 from keras_transformer.keras_internals import all_layers
 from keras_transformer.model import Transformer
 from keras_transformer.runtime import require_tensorflow
@@ -66,7 +65,8 @@ def train(
         weights: The share of each corpus in what is trained on. By default each pair counts once.
         preset: A key of `PRESETS`.
         init: A model folder to fine-tune.
-        strategy: A `tf.distribute` strategy. By default it follows `TF_CONFIG` and the GPUs.
+        strategy: A `tf.distribute` strategy. By default it follows `TF_CONFIG`, or else takes as
+            many GPUs as a batch keeps busy.
         model_cls: A subclass of `Transformer`, to call with the arguments that the recipe chose.
         tokenizer: One to use, in place of learning one.
         callbacks: Keras callbacks for `fit`. An epoch's logs have the `val_` scores if it had a
@@ -123,7 +123,6 @@ class _Run:
     def carry_out(self) -> Transformer:
         """Make the model, restore or initialise it, and fit it."""
         request, recipe, corpus = self.request, self.prepared.recipe, self.prepared.corpus
-        self._check_memory()
         model = self._compiled_model()
         checkpoints = Checkpoints(
             self.folder.training, recipe.average_last, parts.running_mean(recipe)
@@ -198,12 +197,13 @@ class _Run:
 
         def batches() -> Iterator[Batch]:
             for batch in corpus.batches(first_step, rare_words=rare_words, transforms=transforms):
-                control.batch_tokens.append(int((batch[1] != pad_id).sum()))
+                control.coming.append((int((batch[1] != pad_id).sum()), batch[1].shape))
                 yield batch
 
         first_epoch = first_step // epoch
+        equal_pieces = recipe.accumulation_steps if request.options.xla else 1  # one shape for all
         model.fit(
-            self.devices.dataset(batches, pad_id),
+            self.devices.dataset(batches, pad_id, equal_pieces),
             steps_per_epoch=epoch,
             initial_epoch=first_epoch,
             epochs=first_epoch + math.ceil(min(control.budget.steps - first_step, 1e12) / epoch),
@@ -226,17 +226,6 @@ class _Run:
         metadata = mixture.languages(self.request.corpora) | metadata
         copy = Translator(plain, corpus.tokenizer, metadata, corpus.preparation, shortlist)
         return Validator(copy, sets, self.folder.path, self.request.options.keep_best)
-
-    def _check_memory(self) -> None:
-        if not self.devices.are_gpus:  # which say so themselves, in time
-            start, corpus = self.request.start, self.prepared.corpus
-            shape: dict[str, Any] = models.shape_of(start.model) if start else {}
-            recipe = dataclasses.replace(self.prepared.recipe, **shape)
-            workers = self.devices.replicas if self.devices.several_workers else 1
-            for_weights, for_a_batch = memory.bytes_needed(
-                recipe, corpus.tokenizer.vocab_size, corpus.encoded.fullest_batches()
-            )
-            memory.check(for_weights, for_a_batch // workers)
 
     def _describe(self, model: Transformer, control: TrainingCallback) -> None:
         recipe, corpus = self.prepared.recipe, self.prepared.corpus
@@ -262,7 +251,7 @@ def _plain_errors(folder: RunFolder) -> Iterator[None]:
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
         raise TrainingError(f"Training ran out of memory. {memory.ADVICE}") from error
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if error.errno not in DISK_FULL:
             raise
         raise TrainingError(
             f"The disk is full ({error.strerror}). The last good model and checkpoint are kept. "
