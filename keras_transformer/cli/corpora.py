@@ -1,6 +1,7 @@
 """The flags that name corpora. For `train` each may be repeated, and their order counts."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import click
@@ -101,6 +102,7 @@ class Corpora:
         for x in typed:
             if x.flag == f"{prefix}source":
                 corpora.append(read_parallel(x.value, next(targets), encoding=self._encoding))
+                list(itertools.islice(corpora[-1], 1000))  # a fault need not wait for TensorFlow
             elif x.flag == f"{prefix}pairs":
                 corpora.append(self._table(x.value, x.columns))
             elif x.flag == f"{prefix}dataset":

@@ -8,6 +8,7 @@ import click
 from keras_transformer.cli import options as shared
 from keras_transformer.cli.startup import quiet, start_tensorflow
 from keras_transformer.cli.translating import (
+    check_decoding,
     check_results,
     load_translator,
     read_shortlist,
@@ -40,6 +41,7 @@ from keras_transformer.files import check_new_folder
 def export(model: str, folder: str, encoding: str, code: tuple[str, ...], **options: Any) -> None:
     """Write MODEL to DIR for another runtime. Decoding flags are built into a SavedModel."""
     check_new_folder(folder if options["version"] is None else f"{folder}/{options['version']}")
+    check_decoding(options)
     text_options = take_text_options(options)
     translator = load_translator(model, code)
     options["shortlist"] = read_shortlist(translator, options["shortlist"], encoding)

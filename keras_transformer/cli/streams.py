@@ -3,19 +3,41 @@
 import contextlib
 import gzip
 import io
+import itertools
 import os
 import queue
+import select
 import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from keras_transformer.corpora.lines import read_lines
 from keras_transformer.errors import InputError
-from keras_transformer.files import STANDARD_OUTPUT, PathLike, is_among, replacing_file
+from keras_transformer.files import (
+    STANDARD_INPUT,
+    STANDARD_OUTPUT,
+    PathLike,
+    is_among,
+    replacing_file,
+)
 
 _LINES_IN_A_CHUNK = 4096
 _CHARACTERS_IN_A_CHUNK = 1_000_000
+
+
+def checked_lines(path: str | None, encoding: str) -> tuple[Iterator[str], int | None]:
+    """The lines of `path` (None: standard input) and, for a regular file, their number.
+
+    A fault anywhere in such a file, or in a line that is already waiting, is raised at once.
+    """
+    lines = read_lines(path, encoding)
+    if path is not None and os.path.isfile(path):
+        return lines, sum(1 for _ in read_lines(path, encoding))
+    if path is not None or (os.name == "posix" and select.select([STANDARD_INPUT], [], [], 0)[0]):
+        lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
+    return lines, None
 
 
 def chunks_as_they_come(lines: Iterator[str]) -> Iterator[list[str]]:

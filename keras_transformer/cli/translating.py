@@ -1,6 +1,7 @@
 """The `translate`, `evaluate` and `score` commands."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import os
@@ -60,6 +61,12 @@ def read_shortlist(
     return tokens
 
 
+def check_decoding(options: dict[str, Any]) -> None:
+    """Refuse faulty flags of the search before a model is loaded."""
+    names = {field.name for field in dataclasses.fields(DecodingOptions)} - {"shortlist"}
+    DecodingOptions.for_translation(**shared.given({name: options.get(name) for name in names}))
+
+
 def take_text_options(options: dict[str, Any]) -> dict[str, Any]:
     """Take the flags of the group `text` out of `options`, and refuse faulty ones at once."""
     taken = {name: options.pop(name) for name in ("glossary", "protect", "prepare")}
@@ -112,16 +119,14 @@ def translate(
         "split_sentences": split_sentences,
     }
     options = shared.given(options)
-    DecodingOptions.for_translation(**options)
+    check_decoding(options)
     if confidence and "n_best" in options:
         raise InputError("--confidence cannot be combined with --n-best, which prints scores.")
     if shortlist is not None and prefix is not None:
         raise InputError("--shortlist cannot be combined with --prefix.")
     path, output = (None if name == "-" else name for name in (path, output))
     check_results(output, [model], path or STANDARD_INPUT, shortlist, glossary, *code)
-    lines = read_lines(path, encoding)
-    if path is not None:  # report a missing file before TensorFlow starts
-        lines = itertools.chain(list(itertools.islice(lines, 1)), lines)
+    lines, total = streams.checked_lines(path, encoding)
     if path is not None and Path(path).suffix.lower() in SUFFIXES:
         advice = "To keep its structure, use translate-file."
         warnings.warn(f"{path} is read as one sentence a line. {advice}", stacklevel=1)
@@ -146,7 +151,6 @@ def translate(
 
     in_view = (output is None and sys.stdout.isatty()) or (path is None and os.isatty(0))
     pause = 1 if sys.stderr.isatty() else 10  # a log gets a bar only for a long job
-    total = None if in_view else _count_lines(path, encoding)
     with (
         streams.open_output(output) as file,
         tqdm(
@@ -185,14 +189,6 @@ def _later_long_lines(
             found += [done + index for index in translator.too_long(chunk, **options)]
             done += len(chunk)
     return found
-
-
-def _count_lines(path: str | None, encoding: str) -> int | None:
-    """The length of the progress bar. A fault in the file is reported when its line is reached."""
-    try:
-        return sum(1 for _ in read_lines(path, encoding)) if path and os.path.isfile(path) else None
-    except InputError:
-        return None
 
 
 def _test_pairs(given: corpora.Corpora) -> Pairs:
@@ -257,7 +253,10 @@ def evaluate(
         check_results(sheet, models, *inputs)
     metric = {name: options.pop(name) for name in ("tokenize", "lowercase")}
     text_options = take_text_options(options)
+    check_decoding(options)
     pairs = _test_pairs(given)
+    if len(models) > 1:
+        comparison.check_size(filter(all, pairs))
     numbered = list(enumerate(pairs, start=1))
     usable = [(number, *pair) for number, pair in numbered if all(pair)]
     if not usable:
@@ -265,8 +264,6 @@ def evaluate(
     if blank := len(numbered) - len(usable):
         click.echo(f"Pairs left out for a blank side: {blank}.", err=True)
     numbers, sources, targets = zip(*usable, strict=True)
-    if len(models) > 1:
-        comparison.check_size(len(usable))
     for model in models:  # a mistyped name must not wait for the models before it
         stored.engine_for(Path(model))
 

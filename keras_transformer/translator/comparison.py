@@ -1,6 +1,7 @@
 """Whether two models really differ, and which sentences they translate worst."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import sacrebleu
@@ -32,7 +33,7 @@ def compare(
         For each model: `bleu`, `bleu_interval` (95%, low and high), `bleu_p_value` (None for the
         first model) and `bleu_signature`, and the same for `chrf`.
     """
-    check_size(len(targets))
+    check_size(targets)
     for texts in translations:
         require_list(texts)
     if not len(targets) or {*map(len, translations)} != {len(targets)}:
@@ -55,12 +56,11 @@ def compare(
     return results
 
 
-def check_size(sentences: int) -> None:
-    """Refuse a test set that is too large to resample."""
-    if sentences > MOST_SENTENCES:
+def check_size(sentences: Iterable[Any]) -> None:
+    """Refuse a test set that is too large to resample, without reading all of it."""
+    if list(itertools.islice(sentences, MOST_SENTENCES, MOST_SENTENCES + 1)):
         raise InputError(
-            f"Models are compared on at most {MOST_SENTENCES:,} pairs, not {sentences:,}. "
-            "Give a part of them."
+            f"Models are compared on at most {MOST_SENTENCES:,} pairs. Give a part of them."
         )
 
 
