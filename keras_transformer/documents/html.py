@@ -128,7 +128,8 @@ def _escape(text: str) -> str:
 
 def _structure(typed: str) -> object:
     """The codes, and the order of the tags of links, since a link cannot move into another."""
-    return segments.outline(_parts(typed)), re.findall(r"(?i)</?a\b", typed)
+    parts = [x for x in _parts(typed) if isinstance(x, str) or not x.original.isspace()]
+    return segments.outline(parts), re.findall(r"(?i)</?a\b", typed)
 
 
 def _is_block(token: str | Code) -> bool:

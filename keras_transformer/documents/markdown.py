@@ -74,10 +74,11 @@ class Markdown(TextDocument):
     def _add(self, line: int, span: tuple[int, int], text: str, kind: str) -> None:
         """`kind` is "cell", the sign that makes a heading, or blank for a paragraph."""
         marks = "" if kind == "cell" else self.text[self.starts[line] : span[0]]
-        source = self.text[slice(*span)]
+        source, (first, *further) = self.text[slice(*span)], text.split("\n")
+        parts = markdown_inline.parts_of(text, self._env)
 
         def spellings(translation: Parts) -> Iterator[str]:
-            for typed in markdown_inline.spellings(translation, text):
+            for typed in markdown_inline.spellings(translation, parts):
                 if kind == "cell":
                     yield typed.replace("|", "\\|")
                 elif kind == "#":
@@ -87,27 +88,29 @@ class Markdown(TextDocument):
                     yield typed.replace("\n", "\n" + _indent(marks))
 
         def structure(typed: str) -> object:
-            own = text if typed == source and kind != "cell" else _without_indent(typed, marks)
-            tokens = _blocks(self._in_its_block(line, own, marks, kind), {})
-            inline = [token.content for token in tokens if token.type == "inline"]
+            if typed == source and kind != "cell":  # its further lines may need an indent
+                lines = [first, *(f"    {x}" for x in further)]
+            else:
+                lines = typed.split("\n" + _indent(marks))
+            tokens = _blocks(self._in_its_block(line, lines, marks, kind), {})
+            inline = (re.sub(r"\n +", "\n", x.content) for x in tokens if x.type == "inline")
             return (
                 [(token.type, token.tag) for token in tokens],
-                any(_DIRECTIVE.match(x) or _LEAD.match(x) for x in own.split("\n")),
+                any(_DIRECTIVE.match(x) or _LEAD.match(x) for x in lines),
                 [markdown_inline.structure(content, self._env) for content in inline],
             )
 
-        parts = markdown_inline.parts_of(text, self._env)
         self.add_in_place(line + 1, span, parts, spellings, structure)
 
-    def _in_its_block(self, line: int, typed: str, marks: str, kind: str) -> str:
-        """A short page in which `typed` has the neighbours that could change its meaning."""
+    def _in_its_block(self, line: int, lines: list[str], marks: str, kind: str) -> str:
+        """A short page in which `lines` have the neighbours that could change their meaning."""
         if kind == "cell":
-            return f"| {typed} | |\n|-|-|"
+            return f"| {lines[0]} | |\n|-|-|"
         marks = re.sub(r"\s+", " ", marks).lstrip()
         next_line = "\n" + _indent(marks)
         before = f"[a]: b{next_line}" * (line in self._after_a_definition and kind != "#")
         underline = f"{next_line}{kind * 3}" * (kind in ("-", "="))
-        return marks + before + typed.replace("\n", next_line) + underline
+        return marks + before + next_line.join(lines) + underline
 
     def _add_html(self, first: int, stop: int) -> None:
         start = self.text.index("<", self.starts[first])
@@ -127,7 +130,3 @@ def _blocks(text: str, env: dict[str, Any]) -> list[Any]:
 def _indent(marks: str) -> str:
     """What a further line needs to stay in the lists and quotes of one that starts with `marks`."""
     return re.sub(r"[^>\t]", " ", marks)
-
-
-def _without_indent(typed: str, marks: str) -> str:
-    return typed.replace("\n" + _indent(marks), "\n")

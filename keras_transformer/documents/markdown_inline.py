@@ -124,10 +124,13 @@ def structure(text: str, env: dict[str, Any]) -> object:
     return segments.outline(parts), depths[0]
 
 
-def spellings(parts: Parts, source: str) -> Iterator[str]:
-    """Ways to write `parts` that are less and less plain, and more and more certain."""
-    words = " ".join(part for part in parts if isinstance(part, str))
-    own, given = (collections.Counter(re.findall(_SPECIAL, text)) for text in (words, source))
+def spellings(parts: Parts, source: Parts) -> Iterator[str]:
+    """Ways to write `parts` that are less and less plain, and more and more certain.
+
+    A sign that the source's words lack is always escaped, as parsers differ on stray ones.
+    """
+    words = (" ".join(x for x in side if isinstance(x, str)) for side in (parts, source))
+    own, given = (collections.Counter(re.findall(_SPECIAL, text)) for text in words)
     if own <= given and not own["\\"] + own["&"]:
         yield segments.joined(parts)
     for respelled in (parts, _respelled(parts, _with_stars), _respelled(parts, _with_tags)):

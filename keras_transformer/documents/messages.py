@@ -52,7 +52,7 @@ _LOOSE_LITERAL = r"`(?:[^`'\n]|'(?!\W))++`"  # and not from `one' to `another'
 _CUT = (
     r"(?<=[.!?:;。！？：])[ \t]*\r?\n\s*|(?<!\s)[ \t]*\r?\n(?:\s+|(?=[-*•]|\d+[.)] ))"
     r"|(?<!\s)\s*\t\s*|(?<![.!?\s]) {2,}(?=\S)| {3,}|::$"
-    r"|[\0-\x08\v\f\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)"
+    r"|[\0-\x08\v\f\x0e-\x1f\x85\u2028\u2029]|\r(?!\n)|(?:\\n)+(?![a-z])"
 )
 _BREAK = r"(?<![ \t])[ \t]*\r?\n"
 _ICU_START = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,(?:\s*offset:\d+)?\s*=?\w+\s*\{"
@@ -74,7 +74,7 @@ class Syntax:
         self._pattern = _pattern(self.formats, bool(regex.search(_ICU_START, source)))
         # Beside markup that is made of a sign, a stray one would change how the message is read.
         markup = "".join(match[0] for match in self._markup(source))
-        self._signs = [sign for sign in "%{}<`*" if sign in markup]
+        self._signs = [x for signs in ("%", "{}", "<", "`*|") if set(signs) & set(markup) for x in signs]
 
     def parts(self, text: str) -> Parts:
         """`text`, with codes for its layout, its markup and its placeholders."""

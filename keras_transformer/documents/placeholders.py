@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import regex
 
+_NOTHING = "(?!)"
+
 
 class Format(NamedTuple):
     """A language of format strings.
@@ -17,14 +19,14 @@ class Format(NamedTuple):
     Attributes:
         directive: Matches one.
         doubled: The signs that text has to write twice.
-        may_omit: Whether msgfmt lets the singular leave out the last arguments of the plural.
+        omissible: Matches a directive of the plural that msgfmt lets the singular leave out.
         untranslatable: Matches in a message that has to be left to a person.
     """
 
     directive: str
     doubled: str = ""
-    may_omit: bool = True
-    untranslatable: str = "(?!)"
+    omissible: str = "."
+    untranslatable: str = _NOTHING
 
     def directives(self, text: str) -> list[str]:
         """Those of `text`: in their order if that matters, and else sorted."""
@@ -32,47 +34,51 @@ class Format(NamedTuple):
         found = list(filter(None, found))
         return found if any(map(is_positional, found)) else sorted(found)
 
-    def may_leave_out(self, one: list[str], many: list[str]) -> bool:
-        """Whether a singular with the directives `one` may stand for a plural with `many`."""
-        if any(map(is_positional, many)):
-            return self.may_omit and one == many[: len(one)]
-        is_numbered = any(regex.match(r"%\d+\$", x) for x in one)  # C allows no gap
-        return self.may_omit and (one == many[: len(one)] if is_numbered else set(one) <= set(many))
+    def may_stand_for(self, singular: str, plural: str) -> bool:
+        """Whether `singular` has the directives of `plural`, or all but one that it may omit."""
+        one, many = self.directives(singular), self.directives(plural)
+        has_names = not any(is_positional(x) or regex.match(r"%\d+\$", x) for x in many)
+        return one == many or any(
+            one == many[:index] + many[index + 1 :]
+            for index, directive in enumerate(many)
+            if (has_names or index == len(many) - 1) and regex.match(self.omissible, directive)
+        )
 
     @property
     def escape(self) -> str:
         """Matches a doubled sign."""
-        return "|".join(regex.escape(2 * sign) for sign in self.doubled) or "(?!)"
+        return "|".join(regex.escape(2 * sign) for sign in self.doubled) or _NOTHING
 
 
-def _printf(modifiers: str = "", own: str = "(?!)", may_omit: bool = True) -> Format:
+def _printf(modifiers: str = _NOTHING, own: str = _NOTHING, omissible: str = ".") -> Format:
     """`%`, flags, numbers and the language's `modifiers`, and then any one character."""
-    directive = rf"{own}|%(?:{modifiers or '(?!)'}|[-+ #\d$.*])*+(?s:.?)"
-    return Format(directive, "%", may_omit)
+    directive = rf"{own}|%(?:{modifiers}|[-+ #\d$.*])*+(?s:.?)"
+    return Format(directive, "%", omissible)
 
 
 _NAME = r"\((?:[^()]|\([^()]*\))*+\)"
 _C = r"[hlLqjzZtI'](?!<)|<(?=PRI)\w+"
 APPLE_VARIABLE = r"%(?:\d+\$)?#@\w+@"
 _BRACES = Format(r"\{(?:[^{}]|\{[^{}]*\})*+\}|\{", "{}")
-_LISP = Format(r"~(?:[-+\d,#vV:@]|'.)*+(?:/[^/]*/|(?s:.?))", "~", may_omit=False)
+_LISP = Format(r"~(?:[-+\d,#vV:@]|'.)*+(?:/[^/]*/|(?s:.?))", "~", omissible=_NOTHING)
 _NUMBERED = Format(r"%(?s:.?)", "%")
 
 FORMATS = {
     **dict.fromkeys(["c", "sh-printf"], _printf(_C)),
     "objc": _printf(_C, APPLE_VARIABLE),
-    "python": _printf(f"[hlL]|{_NAME}"),
+    "python": _printf(f"[hlL]|{_NAME}", omissible=r"%\("),
     "java-printf": _printf("[<,(tT]"),
     "javascript": _printf("I"),
-    **dict.fromkeys(["awk", "elisp", "lua", "modula2"], _printf("'")),
+    **dict.fromkeys(["awk", "elisp", "modula2"], _printf("'")),
+    "lua": _printf(omissible=_NOTHING),
     "librep": _printf(r"\^"),
     "tcl": _printf("[hl]"),
-    "ruby": _printf(r"<[^<>]*>|\{[^{}]*", may_omit=False),
+    "ruby": _printf(r"<[^<>]*>|\{[^{}]*", omissible=_NOTHING),
     "perl": _printf(r"I(?:32|64)?|[vhlLqV]"),
     "php": _printf("'.|l"),
     "object-pascal": _printf(":"),
-    "gcc-internal": _printf("[qlwzt]", r"%<(?:[^%]|%[^<>])*+%>"),
-    "gfc-internal": _printf("l"),
+    "gcc-internal": _printf("[qlwzt]", r"%<(?:[^%]|%[^<>])*+%>", omissible=".*[du]"),
+    "gfc-internal": _printf("l", omissible=".*[du]"),
     "boost": _printf(r"[hlL'_=T]", r"%\d+%|%\|[^|]*\|"),
     "go": _printf(r"\[\d+\]"),
     "d": _printf(r"[,?:=]"),
@@ -88,14 +94,14 @@ FORMATS = {
     **dict.fromkeys(["lisp", "scheme"], _LISP),
     "sh": Format(r"\$(?:\{[^{}]*\}|[A-Za-z0-9_]*)"),
     **dict.fromkeys(["smalltalk", "ycp"], _NUMBERED),
-    "qt": Format(r"%L?\d\d?", may_omit=False),
+    "qt": Format(r"%L?\d\d?", omissible=_NOTHING),
     "qt-plural": Format("%L?n"),
     "kde": Format(r"%[1-9]\d*"),
     "kde-kuit": Format(r"%[1-9]\d*|<[^<>]*>|<|\]\]>|&#?[\w.:-]*;"),
 }
 # Other tools' flags, whose placeholders are among those that any message is searched for.
 _COMMON = ("angularjs", "elixir", "es", "icu-message", "laravel", "vue")
-_UNKNOWN = Format("(?!)", untranslatable=r"[%$@#~^\\{}<>|\[\]]")
+_UNKNOWN = Format(_NOTHING, untranslatable=r"[%$@#~^\\{}<>|\[\]]")
 
 
 def formats_of(flags: Iterable[str]) -> list[Format]:

@@ -133,11 +133,8 @@ def _singular_fits(entry: po.Entry, is_only_for_one: bool) -> bool:
 
     Where that form also serves 0 or 21, it needs the number that "One file" leaves out.
     """
-    formats = formats_of(entry.flags)
-    for format in formats:
-        one, many = format.directives(entry.singular), format.directives(entry.plural)
-        if one != many and not format.may_leave_out(one, many):
-            return False
+    if not all(x.may_stand_for(entry.singular, entry.plural) for x in formats_of(entry.flags)):
+        return False
     counts = [len(re.findall("[%{$~]", text)) for text in (entry.singular, entry.plural)]
     return is_only_for_one or counts[0] == counts[1]
 
