@@ -60,7 +60,7 @@ def _named_faults(path: PathLike) -> Iterator[None]:
     try:
         yield
     except etree.XMLSyntaxError as error:
-        mend = "Mend that place, or export the file again."
+        mend = "Correct it, or export the file again."
         if "encoding" in error.msg or (error.lineno == 1 and "Blank needed" in error.msg):
             mend = "Its first line must name the encoding that it is saved in."
-        raise InputError(f"{path} is not sound XML: {error.msg}. {mend}") from None
+        raise InputError(f"{path} is not well-formed XML: {error.msg}. {mend}") from None

@@ -23,15 +23,14 @@ class Document:
     Attributes:
         segments: What there is to translate.
         kept: The number of translations that it already has.
-        language: That of its text, if it says.
-        target_language: That of its translations, if it says.
+        target_language: The language of its translations, if it says.
     """
 
     def __init__(self, name: PathLike) -> None:
         self.name = name
         self.segments: list[Segment] = []
         self.kept = 0
-        self.language = self.target_language = ""
+        self.target_language = ""
 
     @functools.cached_property
     def texts(self) -> dict[str, int]:

@@ -35,22 +35,27 @@ _IN_A_PARAGRAPH = _INLINE | {"br", "button", "label", "script"}
 # As in the standard's tokenizer, what is not closed runs to the end. `html.parser` instead starts
 # again at the next `<`, which takes quadratic time.
 _ATTRIBUTE = r"""([^\s/>][^\s/>=]*+)(?:\s*+=\s*+("[^"]*+"?|'[^']*+'?|[^\s>]*+))?"""
+_TAG = (
+    r"<(?P<end>/)?(?P<name>[A-Za-z][^\s/>]*+)"
+    rf"(?P<attributes>(?:[\s/]++|{_ATTRIBUTE})*+)(?P<closed>>)?"
+)
+_CLOSED_TAG = re.compile(f"(?=<[^<>]*+>){_TAG}")
 _RAW_TEXT = "script|style|textarea|xmp|iframe|noembed|noframes"
 _TOKEN = re.compile(
     r"(?isa)(?P<comment><!--(?:-?>|.*?(?:--!?>|\Z))|<\?(?:php|=).*?(?:\?>|\Z)|\{%[^{}]*%\})"
     r"|(?P<variable>\{\{[^{}]*\}\})"
     rf"|<(?P<raw>{_RAW_TEXT})(?=[\s/>])(?:[^<>]*/>|.*?(?:</(?P=raw)(?=[\s/>])[^>]*+>?|\Z))"
-    rf"|<(?P<end>/)?(?P<name>[a-z][^\s/>]*+)(?P<attributes>(?:[\s/]++|{_ATTRIBUTE})*+)(?P<closed>>)?"
+    rf"|{_TAG}"
     r"|<!\[CDATA\[.*?(?:\]\]>|\Z)|<[!?/][^>]*+>?"
 )
-_NAME = re.compile(r"<([A-Za-z]+)(?:\s[^<>]*)?>")
 # A character reference, or a line end that may matter: a blank line, or one between sentences.
 _IN_TEXT = (
     r"&(?:#\d{1,8}|#[xX][\da-fA-F]{1,8}|\w{2,32});"
     r"|(?P<cut>\r?\n[ \t\r]*\n\s*|(?<=[.!?])(?<!\b(?:\w|\p{Lu}\w\w?)\.)\r?\n\s*+(?=\p{Lu}))"
 )
-_CHARSET = r"""(?i)(?:<meta\s[^<>]{0,200}charset|<\?xml\s[^<>]{0,50}encoding)\s*=\s*["']?([\w-]+)"""
-_LANGUAGE = r"""(?i)<html\b[^<>]{0,500}?\slang\s*=\s*["']?([\w-]+)"""
+_VALUE = r"""\s*=\s*["']?([\w-]+)"""
+_CHARSET = re.compile(rf"(?i)(?:<meta\s[^>]*charset|<\?xml\s[^>]*encoding){_VALUE}")
+_LANGUAGE = re.compile(rf"(?i)<html\b[^>]*?\slang{_VALUE}")
 
 _DepthCheck = Callable[[int, int], None] | None  # of a place in the text, and the depth there
 
@@ -66,13 +71,12 @@ class Html(TextDocument):
 def read_html(path: PathLike, encoding: str, target_language: str | None) -> Html:
     """A file, whose declarations of its encoding and its language are brought up to date."""
     page = Html(decode_whole(path, read_whole(path), encoding), path)
-    head = page.text[: page.starts[page.segments[-1].line]] if page.segments else ""
-    for found in re.finditer(_CHARSET, head):
-        if found[1].lower() != "utf-8":
-            page.replace(*found.span(1), "utf-8")
-    if language := re.search(_LANGUAGE, head):
-        page.language = language[1]
-        page.replace(*language.span(1), (target_language or language[1]).replace("_", "-"))
+    for tag in _TOKEN.finditer(page.text):
+        charset, language = (x.match(page.text, *tag.span()) for x in (_CHARSET, _LANGUAGE))
+        if charset and charset[1].lower() != "utf-8":
+            page.replace(*charset.span(1), "utf-8")
+        if language and target_language:
+            page.replace(*language.span(1), target_language.replace("_", "-"))
     return page
 
 
@@ -86,10 +90,14 @@ def add_html(document: TextDocument, start: int, text: str, in_markdown: bool = 
     def line_at(place: int) -> int:
         return bisect.bisect(document.starts, start + place)
 
+    def escape(words: str) -> str:
+        return html.escape(words, quote=False).replace("\xa0", no_break_space)
+
     def spellings(parts: Parts) -> Iterator[str]:
-        typed = segments.joined(parts, _escape)
+        typed = segments.joined(parts, escape)
         yield typed.replace("\f", ">") if in_markdown else typed
 
+    no_break_space = "&nbsp;" if "&nbsp;" in text else "\xa0"  # XHTML may not know that name
     tokens = _tokens(text, lambda place, depth: document.check_depth(line_at(place), depth))
     done = 0
     for stays, run in itertools.groupby(
@@ -102,9 +110,8 @@ def add_html(document: TextDocument, start: int, text: str, in_markdown: bool = 
             continue
         first += len(typed) - len(typed.lstrip())
         span = start + first, start + first + len(typed.strip())
-        document.check_length(
-            line_at(first), "".join(x if isinstance(x, str) else "." for x in found)
-        )
+        counted = "".join(x if isinstance(x, str) else "." for x in found)  # a tag as one
+        document.check_length(line_at(first), counted)
         document.add_in_place(line_at(first), span, _parts(typed.strip()), spellings, _structure)
 
 
@@ -120,10 +127,6 @@ def _parts(typed: str) -> Parts:
     for x in _tokens(typed):
         parts += segments.cut_out(x, _IN_TEXT, read) if isinstance(x, str) else [x]
     return segments.rewritten(parts, segments.unwrapped)
-
-
-def _escape(text: str) -> str:
-    return html.escape(text, quote=False).replace("\xa0", "&nbsp;")
 
 
 def _structure(typed: str) -> object:
@@ -148,10 +151,10 @@ def _tokens(text: str, check_depth: _DepthCheck = None) -> Iterator[str | Code]:
             yield Code("word" if name in _INLINE else "cut", text[match.start() : done])
         elif name in _INLINE and match["closed"]:
             yield segments.tag_code(match[0])
+        elif match["comment"] or match["variable"]:
+            yield Code("mark" if match["comment"] else "word", match[0])
         else:
-            yield Code(
-                "mark" if match["comment"] else "word" if match["variable"] else "cut", match[0]
-            )
+            yield Code("cut", match[0])
     if done < len(text):
         yield text[done:]
 
@@ -172,13 +175,10 @@ def _is_left_alone(tag: re.Match[str]) -> bool:
 
 def left_alone_until(text: str, start: int, stop: int) -> int:
     """The end of an element that starts there and is not to be translated. 0 if there is none."""
-    name = _NAME.match(text, start)
-    if not name or text.find(f"</{name[1]}>", start, stop) < 0:
+    tag = _CLOSED_TAG.match(text, start, stop)
+    if not tag or not _is_left_alone(tag) or text.find(f"</{tag['name']}>", start, stop) < 0:
         return 0
-    tag = next(_TOKEN.finditer(text, start, stop))
-    if tag["raw"]:
-        return tag.end()
-    return min(_end_of_element(text, tag), stop) if _is_left_alone(tag) else 0
+    return min(_end_of_element(text, tag), stop)
 
 
 def _end_of_element(text: str, tag: re.Match[str], check_depth: _DepthCheck = None) -> int:

@@ -22,6 +22,8 @@ _VERBATIM = (
     r"|\{\{[^{}]*\}\}|\{[%:#.][^{}]*\}|\$\{[^{}]*\}"
 )
 _SPECIAL = r"[\\`*\[\]<~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|!$|\{(?=[{%:#.])"
+# MathJax's \(x^2\) and \[x^2\], but not brackets that are merely escaped.
+_FORMULA = re.compile(r"\\[(\[](?=[^\\]*[=^_]|[^\\]*\\[a-z])(?:[^\\]|\\[^()\[\]])*+\\[)\]]")
 _AS_HTML = {"*": "em", "_": "em", "**": "strong", "__": "strong", "~~": "del"}
 
 
@@ -32,7 +34,7 @@ def parser(nesting: int = 20) -> MarkdownIt:
     markdown.enable(["table", "strikethrough"])
     markdown.use(footnote_plugin).use(dollarmath_plugin, allow_space=False, allow_digits=False)
     markdown.inline.ruler.disable(["footnote_inline", "footnote_ref"])
-    markdown.inline.ruler.before("html_inline", "left_alone", _left_alone)
+    markdown.inline.ruler.before("escape", "left_alone", _left_alone)
     markdown.validateLink = lambda url: True  # type: ignore[method-assign]  # nothing is rendered
     for name in ("backticks", "autolink", "link", "image"):
         rule = getattr(rules_inline, name.removesuffix("s"))
@@ -41,10 +43,9 @@ def parser(nesting: int = 20) -> MarkdownIt:
 
 
 def _left_alone(state: Any, silent: bool) -> bool:
-    """The rule for an element such as `<code>…</code>`, which becomes one token."""
-    if state.src[state.pos] != "<":
-        return False
-    end = left_alone_until(state.src, state.pos, state.posMax)
+    """The rule that makes one token of an element such as `<code>…</code>`, or of a formula."""
+    formula = _FORMULA.match(state.src, state.pos, state.posMax)
+    end = formula.end() if formula else left_alone_until(state.src, state.pos, state.posMax)
     if end and not silent:
         state.push("left_alone", "", 0).meta["typed"] = state.src[state.pos : end]
     state.pos = end or state.pos

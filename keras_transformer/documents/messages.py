@@ -13,14 +13,16 @@ from keras_transformer.documents.segments import Code, Parts
 from keras_transformer.text import patterns
 
 # Placeholders of any message, with those that `text/patterns.py` leaves alone in prose.
+_NAMED = r"%(?!(?:hh|ll)[diuxX]\b)[A-Za-z_]{3,}+%?"  # as in Windows and in Drupal
 _PRINTF = (
-    rf"{APPLE_VARIABLE}|%arg\b|%(?!L[\dn]|\w{{3,}}%(?!\w))(?:\d+\$|\(\w+\))?"
-    r"[-+0#']*+\d*+(?:\.\d+)?(?:<PRI\w+>|(?:hh?|ll?|[jqztL](?=[diuxXofeEgG]))?[A-Za-z@])"
+    rf"{APPLE_VARIABLE}|(?!{_NAMED}|%L[\dn])%(?:\d+\$|\(\w+\))?[-+0#']*+\d*+(?:\.\d+)?"
+    r"(?:<PRI\w+>|(?:hh?|ll?|[jqztL](?=[diuxXofeEgG]))?[A-Za-z@])"
 )
 _PLACEHOLDER = (
-    rf"%L(?:\d+|n)\b|%\d+%(?![\w@])|{_PRINTF}|%\d+|{patterns.PLACEHOLDER}"
+    rf"%L(?:\d+|n)\b|%\d+%(?![\w@])|{_NAMED}|{_PRINTF}|%\d+|{patterns.PLACEHOLDER}"
     r"|(?<![\w$])\$[a-z]\w*|&\w+;"
 )
+_SIGNS = ("%", "{}", "<", "`*|")
 _OPTION = r"(?<![^\s\[(|'\"“‘])--?[A-Za-z][\w-]*(?:=[A-Z_]+)?"
 SHORTCUT = r"\b(?:(?:Ctrl|Alt|Shift|Cmd|Meta|Super)[+-]){1,5}(?:\w+|[^\s%{$~])"
 FILES = (  # paths, and filters such as (*.png *.jpg);;
@@ -74,7 +76,7 @@ class Syntax:
         self._pattern = _pattern(self.formats, bool(regex.search(_ICU_START, source)))
         # Beside markup that is made of a sign, a stray one would change how the message is read.
         markup = "".join(match[0] for match in self._markup(source))
-        self._signs = [x for signs in ("%", "{}", "<", "`*|") if set(signs) & set(markup) for x in signs]
+        self._signs = "".join(signs for signs in _SIGNS if set(signs) & set(markup))
 
     def parts(self, text: str) -> Parts:
         """`text`, with codes for its layout, its markup and its placeholders."""

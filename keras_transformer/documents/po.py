@@ -1,5 +1,6 @@
 """PO and POT files. Blank messages are filled and marked as fuzzy; no other line changes."""
 
+import itertools
 import re
 import warnings
 from collections.abc import Iterator
@@ -9,12 +10,13 @@ from keras_transformer.documents.access_keys import put_access_key, take_access_
 from keras_transformer.documents.document import TextDocument
 from keras_transformer.documents.messages import Syntax
 from keras_transformer.documents.placeholders import formats_of
-from keras_transformer.documents.segments import Parts, Segment, joined
+from keras_transformer.documents.segments import Code, Parts, Segment, joined
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 
 _CONTENT_TYPE = "text/plain; charset=UTF-8"
 _PLURALS = "nplurals=2; plural=(n != 1);"
+_END = Code("cut", "\ud800")  # of the singular or the plural. No decoded text has a surrogate
 
 
 class Po(TextDocument):
@@ -29,7 +31,6 @@ class Po(TextDocument):
                 f"{path} has no messages, or one without its msgstr. Try msgfmt on it."
             )
         header = po.header_of(entries)
-        self.language = header.get("X-Source-Language", "")
         self.target_language = header.get("Language", "")
 
         fields = {}
@@ -53,7 +54,7 @@ class Po(TextDocument):
             if (key := (entry.fields.get("msgctxt"), entry.singular)) in seen:
                 repeated.append(entry.line)
             seen.add(key)
-            if entry.translations.get("msgstr") or all(entry.translations.values()):
+            if all(entry.translations.values()):
                 self.kept += not entry.is_header
             elif entry.singular:
                 self._add(entry)
@@ -65,31 +66,33 @@ class Po(TextDocument):
             )
 
     def _add(self, entry: po.Entry) -> None:
-        """A segment for the singular and one for the plural. The entry is written if both are."""
+        """One segment for the singular and the plural, so that both are written or neither."""
         self.check_length(entry.line, entry.singular + entry.plural)
         sources, given = self._sources(entry), entry.translations
-        wanted = dict.fromkeys(text for name, text in sources.items() if not given.get(name))
-        found: dict[str, str] = {}
+        wanted = list(dict.fromkeys(text for name, text in sources.items() if not given.get(name)))
+        if not wanted:  # what is blank is a form beyond those of the language
+            self.kept += 1
+            return
+        texts, keys = zip(*map(take_access_key, wanted), strict=True)
+        syntaxes = [Syntax(text, formats_of(entry.flags)) for text in texts]
+        parts = [x for s, text in zip(syntaxes, texts, strict=True) for x in (*s.parts(text), _END)]
 
-        def add(source: str) -> None:
-            text, key = take_access_key(source)
-            syntax = Syntax(text, formats_of(entry.flags))
+        def spellings(translation: Parts) -> Iterator[str]:
+            first = translation.index(_END)
+            forms = translation[:first], translation[first + 1 : -1]
+            for spelled in itertools.product(*map(Syntax.spellings, syntaxes, forms)):
+                yield _END.original.join(map(put_access_key, map(joined, spelled), keys))
 
-            def spellings(parts: Parts) -> Iterator[str]:
-                return (put_access_key(joined(x), key) for x in syntax.spellings(parts))
+        def structure(typed: str) -> object:
+            return list(map(Syntax.structure, syntaxes, typed.split(_END.original)))
 
-            def put(written: str | None) -> None:
-                found[source] = written or ""
-                if len(found) == len(wanted) and all(found.values()):
-                    self._write(entry, {x: given.get(x) or found[y] for x, y in sources.items()})
+        def put(written: str | None) -> None:
+            if written is not None:
+                found = dict(zip(wanted, written.split(_END.original), strict=True))
+                self._write(entry, {x: given.get(x) or found[y] for x, y in sources.items()})
 
-            parts = syntax.parts(text)
-            self.segments.append(
-                Segment(entry.line, source, parts, spellings, syntax.structure, put)
-            )
-
-        for source in wanted:
-            add(source)
+        source = _END.original.join(wanted)
+        self.segments.append(Segment(entry.line, source, parts, spellings, structure, put))
 
     def _write(self, entry: po.Entry, translations: dict[str, str]) -> None:
         self.replace(*entry.span, "\n".join(_field(*item) for item in translations.items()))

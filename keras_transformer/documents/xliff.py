@@ -35,7 +35,6 @@ class Xliff(Document):
         if name_of(root) != "xliff":
             raise InputError(f"{path} is XML that starts with <{name_of(root)}>, not XLIFF.")
         for unit in root.iter(*(f"{{*}}{name}" for name in xliff.UNITS)):
-            self.language = self.language or xliff.source_language(unit)
             self.target_language = inherited(unit, "target-language") or root.get("trgLang", "")
             if inherited(unit, "translate") != "no":
                 reader = _Reader(unit)

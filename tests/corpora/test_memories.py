@@ -239,7 +239,7 @@ def test_entities_are_neither_fetched_nor_multiplied(read, save):
     laughs = "".join(f'<!ENTITY e{i + 1} "{f"&e{i};" * 10}">' for i in range(9))
     outside = f'<!ENTITY e9 SYSTEM "{save("private", "other").as_uri()}">'
     for declarations in ('<!ENTITY e0 "haha">' + laughs, outside):
-        with pytest.raises(kt.InputError, match="(?i)not sound XML.*entity"):
+        with pytest.raises(kt.InputError, match="(?i)not well-formed XML.*entity"):
             read(with_entities(declarations))
 
 
@@ -298,7 +298,7 @@ def test_two_files_with_cr_alone(save):
         (zipped(a="x", b="y"), "zip of 2 files"),
         (zipped(**{"xl/workbook.xml": "<"}), "not a valid xlsx"),
         (as_xlsx(PAIRS)[:-99], "not a whole zip"),
-        (as_tmx(PAIRS)[:-30], "not sound XML.*line 3"),
+        (as_tmx(PAIRS)[:-30], "not well-formed XML.*line 3"),
         ("<tmx><body/></tmx>", "TMX with no translations"),
         ('msgid "a"\nmsgstr ""\n', "1 untranslated"),
         ('msgid "a"\nmsgstr "b\n', "line 2"),

@@ -9,8 +9,9 @@ import xml.etree.ElementTree as ElementTree
 
 import polib
 import pytest
+from fakes import accent, same
 from helpers import MODEL, ROOT
-from hypothesis import example, given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -19,43 +20,8 @@ from keras_transformer.documents.messages import Syntax
 from keras_transformer.documents.stand_ins import pieces_of
 from keras_transformer.documents.translation import translate_file
 from keras_transformer.text.reserved import SLOTS, TOKENS
-from keras_transformer.text.strings import PYTHON
 
 REAL = ROOT.parent / "shared" / "data" / "formats"
-
-
-class Fake:
-    """A translator that applies a function to each text, and remembers what it was asked."""
-
-    def __init__(self, function):
-        self.function, self.texts = function, []
-
-    def translate(self, texts, **options):
-        self.texts += texts
-        return [self.function(text) for text in texts]
-
-
-def same(text):
-    return text
-
-
-def accent(text):
-    """Change every `o` that the real preparation of text lets a model see."""
-    parts = PYTHON.split(text, kt.Preparation().markup)
-    return "".join(part if i % 2 else part.replace("o", "ö") for i, part in enumerate(parts))
-
-
-@pytest.fixture
-def run(tmp_path):
-    def run(suffix, content, function=accent, **options):
-        path, output = tmp_path / f"in{suffix}", tmp_path / f"out{suffix}"
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        fake = Fake(function)
-        run.counts = translate_file(fake, path, output, **options)
-        run.texts, run.output = fake.texts, output
-        return output.read_bytes().decode()
-
-    return run
 
 
 def phrases(*extra):
@@ -134,6 +100,26 @@ intro
         "Tom &amp; <00:01.500><c.loud>co</c>", "Töm &amp; <00:01.500><c.loud>cö</c> →"
     ).replace("&lt; o", "&lt; ö →")
     assert run.texts == ["Tom & <x1/><2>co</2>", "x < o"]
+
+
+@pytest.mark.parametrize(
+    ("cue", "read", "expected"),
+    [
+        ("-Who came?\n-20 children came.", ["Who came?", "20 children came."], "-x\n-x"),
+        ("Who came?\n-20 children.", ["Who came?", "20 children."], "x\n-x"),
+        ("It is\n-20 degrees.", ["It is -20 degrees."], "x"),
+        ("-20 degrees.", ["-20 degrees."], "x"),
+        ("MAN 2: Go.\nJOSÉ (V.O.): No.", ["Go.", "No."], "MAN 2: x\nJOSÉ (V.O.): x"),
+        ("DR. O'NEIL:\nGo.", ["Go."], "DR. O'NEIL:\nx"),
+        ("Speaker 1: Go.", ["Go."], "Speaker 1: x"),
+        ("\u200e- Go.\n\u200e- No.", ["Go.", "No."], "\u200e- x\n\u200e- x"),
+        ("- Go. - No.", ["Go.", "No."], "- x - x"),
+        ("[door opens]\nGo.", ["door opens", "Go."], "[x]\nx"),
+    ],
+)
+def test_each_speaker_keeps_a_line_and_a_label(run, cue, read, expected):
+    times = "1\n00:00:01,000 --> 00:00:02,000\n"
+    assert run(".srt", times + cue, lambda _: "x") == times + expected and run.texts == read
 
 
 cue_lines = st.tuples(st.sampled_from(["", "- "]), phrases("<i>on</i>", "&amp;")).map("".join)
@@ -436,7 +422,12 @@ def test_markdown_keeps_its_structure(run, page):
 
 @given(st.text("a1 .*_`[]()<>#-+|\\&;!~=$", min_size=1, max_size=8), st.sampled_from(BLOCKS[:6]))
 @example("1. a", str)
+@example("``` a", str)
+@example("<!-- a", str)
+@example("***", str)
+@example("--", BLOCKS[4])
 def test_what_a_model_writes_stays_text_in_markdown(run, text, block):
+    assume("<1>" not in text)
     text = " ".join(text.split()) or "a"
     result = run(".md", block("dog"), lambda source: text if source == "dog" else source)
     escaped = html.escape(text, quote=False)
@@ -467,7 +458,9 @@ def test_a_space_stands_on_the_same_side_of_a_tag(run, source, written, expected
     assert run(".vtt", head + source, lambda _: written) == head + expected
 
 
-@pytest.mark.parametrize("written", ["", "<1>x", "</1>x<1>", "<1>x</1></1>"])
+@pytest.mark.parametrize(
+    "written", ["", "<1>x", "</1>x<1>", "<1>x</1></1>", "x<1></1>", "<1>x</1>{2}"]
+)
 def test_a_translation_that_loses_a_tag_is_not_used(run, written):
     with pytest.warns(UserWarning, match="Left untranslated.*line 3"):
         assert run(".md", "7\n\na *b* c\n", lambda _: written) == "7\n\na *b* c\n"
