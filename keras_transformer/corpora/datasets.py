@@ -99,7 +99,7 @@ def _tfds(name: str) -> Splits:
                     yield source.decode(errors="replace"), target.decode(errors="replace")
 
         present = split_name in builder.info.splits
-        return Pairs(f"tfds:{name} ({split_name})", read) if present else None
+        return Pairs(f"tfds:{name} ({split_name})", read, sides=languages) if present else None
 
     def no_train_split() -> Iterator[Pair]:
         raise InputError(f"tfds:{name} has no train split, only {', '.join(builder.info.splits)}.")

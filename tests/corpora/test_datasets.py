@@ -83,6 +83,7 @@ def test_a_real_tfds_builder_in_both_directions(tmp_path, monkeypatch, closed_po
     assert list(datasets.load_dataset(f"tfds:{name}").train) == [("olá train", "hello train")]
     reverse = datasets.load_dataset("tfds:ted_hrlr_translate/en_to_pt")
     assert list(reverse.validation) == [("hello dev", "olá dev")]
+    assert reverse.train.sides == ["en", "pt"]
     splits = datasets._tfds_builder(name)[0].info.splits
     no_train = {key: value for key, value in splits.items() if key != "train"}
     with monkeypatch.context() as patch:
