@@ -1,6 +1,7 @@
 """Servers on loopback for the tests, and a model that changes nothing."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import os
 import socket
@@ -65,6 +66,25 @@ def serving(services=None, origins=None, port=0, **limits):
     finally:
         stop.set()
         thread.join()
+
+
+@contextlib.contextmanager
+def busy(**limits):
+    """The URL of a server whose model is held up by one request until the block ends."""
+    translator = echo()
+    translator.engine.gate.clear()
+    with (
+        serving({("en", "de"): Service(translator)}, **limits) as url,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        try:
+            first = pool.submit(post, url, "First")
+            assert translator.engine.entered.wait(WAIT)
+            yield url
+        finally:
+            translator.engine.gate.set()
+        assert first.result().json() == {"translatedText": "First"}
+        assert post(url, "Next").status_code == 200
 
 
 def port_of(url):

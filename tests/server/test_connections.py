@@ -1,6 +1,5 @@
 """`serve` against callers that are idle, slow, malformed, too large or foreign."""
 
-import concurrent.futures
 import contextlib
 import gzip
 import http.client
@@ -12,7 +11,7 @@ import sys
 import pytest
 import requests
 from helpers import ROOT
-from servers import WAIT, connect, echo, post, serving
+from servers import WAIT, busy, connect, echo, post, serving
 
 import keras_transformer as kt
 from keras_transformer.server import app, connections
@@ -74,20 +73,8 @@ with servers.serving() as url:
 
 def test_a_request_that_is_being_translated_is_not_displaced(monkeypatch):
     monkeypatch.setattr(connections, "SPARE_CONNECTIONS", 1)
-    translator = echo()
-    translator.engine.gate.clear()
-    with (
-        serving({("en", "de"): Service(translator)}, requests=1) as url,
-        concurrent.futures.ThreadPoolExecutor() as pool,
-    ):
-        try:
-            first = pool.submit(post, url, "First")
-            assert translator.engine.entered.wait(WAIT)
-            with connect(url) as idle, connect(url, HEALTH) as newer:
-                assert answer_on(newer)[1]["requests"] == 1 and idle.recv(1) == b""
-        finally:
-            translator.engine.gate.set()
-        assert first.result().json() == {"translatedText": "First"}
+    with busy(requests=1) as url, connect(url) as idle, connect(url, HEALTH) as newer:
+        assert answer_on(newer)[1]["requests"] == 1 and idle.recv(1) == b""
 
 
 def test_each_wait_for_a_caller_ends(url, monkeypatch):

@@ -19,7 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from libretranslatepy import LibreTranslateAPI
 from lxml.html import fragment_fromstring
-from servers import WAIT, connect, echo, post, serving
+from servers import WAIT, busy, connect, echo, post, serving
 
 import keras_transformer as kt
 from keras_transformer.server.batcher import BATCH_SENTENCES, Batcher
@@ -178,22 +178,10 @@ def test_codes_match_across_case_and_region():
 
 
 def test_overload_is_answered_while_the_model_is_busy():
-    translator = echo()
-    translator.engine.gate.clear()
-    with (
-        serving({("en", "de"): Service(translator)}, requests=1) as url,
-        concurrent.futures.ThreadPoolExecutor() as pool,
-    ):
-        try:
-            first = pool.submit(post, url, "First")
-            assert translator.engine.entered.wait(WAIT)
-            second, health = post(url, "Second"), requests.get(f"{url}/health").json()
-        finally:
-            translator.engine.gate.set()
-        assert (second.status_code, second.headers["Retry-After"]) == (429, "1")
-        assert (health["status"], health["requests"]) == ("ok", 1)
-        assert first.result().json() == {"translatedText": "First"}
-        assert post(url, "Third").status_code == 200
+    with busy(requests=1) as url:
+        second, health = post(url, "Second"), requests.get(f"{url}/health").json()
+    assert (second.status_code, second.headers["Retry-After"]) == (429, "1")
+    assert (health["status"], health["requests"]) == ("ok", 1)
 
 
 def gather(*jobs, cancelled=()):
