@@ -9,7 +9,7 @@ import signal
 import tempfile
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -93,7 +93,8 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
         except OSError:  # a file that is itself a mount point, or in a folder that is not ours
             if not target.is_file():
                 raise
-            _overwrite(target, temporary)
+            with _uninterrupted():
+                _overwrite(target, temporary)
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:
@@ -114,8 +115,9 @@ def new_folder(path: PathLike) -> Iterator[Path]:
             _sync(file)
         check_new_folder(path)  # something may have filled it meanwhile
         if target.exists():  # it stays, with its mode: it may be a mount point
-            for entry in sorted(temporary.iterdir(), key=os.path.getmtime):  # the manifest last
-                entry.rename(target / entry.name)
+            with _uninterrupted():
+                for entry in sorted(temporary.iterdir(), key=os.path.getmtime):  # the manifest last
+                    entry.rename(target / entry.name)
         else:
             target.parent.mkdir(parents=True, exist_ok=True)
             temporary.rename(target)
@@ -137,16 +139,33 @@ def _unfinished(folder: Path, name: str) -> Iterator[Path]:
         signal.raise_signal(number)
         os._exit(128 + number)  # a container's first process outlives that signal
 
+    with _handling([n for n in _TERMINATIONS if signal.getsignal(n) == signal.SIG_DFL], terminate):
+        try:
+            yield path
+        finally:
+            remove()
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C and SIGTERM until the block has ended."""
+    caught: list[int] = []
+    with _handling([signal.SIGINT, *_TERMINATIONS], lambda number, _: caught.append(number)):
+        yield
+    for number in caught:
+        signal.raise_signal(number)
+
+
+@contextlib.contextmanager
+def _handling(numbers: Iterable[int], handler: Callable[[int, Any], None]) -> Iterator[None]:
+    """Give these signals to `handler` during the block. Only the main thread can."""
     is_main = threading.current_thread() is threading.main_thread()
-    fatal = [n for n in _TERMINATIONS if is_main and signal.getsignal(n) == signal.SIG_DFL]
+    previous = {number: signal.signal(number, handler) for number in numbers if is_main}
     try:
-        for number in fatal:
-            signal.signal(number, terminate)
-        yield path
+        yield
     finally:
-        remove()
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier or signal.SIG_DFL)
 
 
 @contextlib.contextmanager

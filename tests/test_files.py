@@ -95,6 +95,15 @@ with files.{writer}(sys.argv[1]) as path:
     assert number == signal.SIGKILL or not names(tmp_path)
 
 
+def test_ctrl_c_waits_until_a_folder_is_filled(tmp_path, monkeypatch):
+    rename = os.rename
+    monkeypatch.setattr(os, "rename", lambda *x: (rename(*x), signal.raise_signal(signal.SIGINT)))
+    with pytest.raises(KeyboardInterrupt), new_folder(tmp_path) as folder:
+        (folder / "a").touch()
+        (folder / "b").touch()
+    assert names(tmp_path) == ["a", "b"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -124,7 +124,8 @@ def translate(
         raise InputError("--confidence cannot be combined with --n-best, which prints scores.")
     if shortlist is not None and prefix is not None:
         raise InputError("--shortlist cannot be combined with --prefix.")
-    path, output = (None if name == "-" else name for name in (path, output))
+    path = None if path == "-" else path
+    output = None if output in ("-", "/dev/stdout") else output
     check_results(output, [model], path or STANDARD_INPUT, shortlist, glossary, *code)
     lines, total = streams.checked_lines(path, encoding)
     if path is not None and Path(path).suffix.lower() in SUFFIXES:
