@@ -223,7 +223,7 @@ class _Run:
         else:  # without adapters, and with nothing frozen for their sake
             plain = models.model_to_fine_tune(start.model, recipe, "float32")
             metadata = start.metadata
-        metadata = mixture.languages(self.request.corpora) | metadata
+        metadata = metadata | mixture.languages(self.request.corpora)
         copy = Translator(plain, corpus.tokenizer, metadata, corpus.preparation, shortlist)
         return Validator(copy, sets, self.folder.path, self.request.options.keep_best)
 

@@ -149,7 +149,10 @@ def test_old_pairs_are_mixed_in_and_each_set_is_shown_before_and_after(cli, tmp_
     monkeypatch.setattr(recipe, "FINE_TUNING_STEPS", 2)
     monkeypatch.setattr(recipe, "FINE_TUNING_EPOCHS", 0.01)
     new = write_table(tmp_path / "new.tsv", [*NEW, NEW[0], ("Anna", "Anna")])
-    command = ["train", "--init", MODEL, "--output", tmp_path / "run", "--clean", "--pairs", new]
+    start = kt.Translator.load(MODEL)
+    start.metadata["target_language"] = "de"
+    start.save(init := tmp_path / "init")
+    command = ["train", "--init", init, "--output", tmp_path / "run", "--clean", "--pairs", new]
     command += [
         *write_parallel(tmp_path, OLD),
         "--valid-pairs",
@@ -165,6 +168,7 @@ def test_old_pairs_are_mixed_in_and_each_set_is_shown_before_and_after(cli, tmp_
     for folder, printed in ((MODEL, before), (tmp_path / "run", after)):
         scores = kt.evaluate(kt.Translator.load(folder), *zip(*OLD[:6], strict=True), beam_size=1)
         assert scores["chrf"] == pytest.approx(float(printed), abs=0.051)
+    assert kt.Translator.load(tmp_path / "run").metadata["target_language"] == "zh"
     assert "--weights was 0.25,0.75, not 0.5,0.5" in cli(*command, "--weights=1,1")[2]
 
 
