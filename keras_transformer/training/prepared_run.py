@@ -105,14 +105,14 @@ def _fit_devices(
     """
     size, batches = corpus.tokenizer.vocab_size, corpus.encoded.fullest_batches()
     shape: dict[str, Any] = models.shape_of(request.start.model) if request.start else {}
-    actual = dataclasses.replace(recipe, **shape, vocab_size=size)
+    actual = dataclasses.replace(recipe, **shape)
     if gpus is None:
         for_weights, for_a_batch = memory.bytes_needed(actual, size, batches)
         workers = devices.replicas if devices.several_workers else 1
         memory.check(for_weights, for_a_batch // workers)
         return recipe
     if devices.may_choose:
-        devices.use_gpus(gpus.kept_busy(actual))
+        devices.use_gpus(gpus.kept_busy(actual, size))
     if devices.replicas < devices.available:
         say(
             f"Using {devices.replicas} of the {devices.available} GPUs: more would not compute a "

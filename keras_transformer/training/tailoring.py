@@ -52,10 +52,10 @@ class GpuSpeed(NamedTuple):
     least_seconds: float  # of a step
     number: int = 1  # of such GPUs
 
-    def kept_busy(self, recipe: Recipe) -> int:
+    def kept_busy(self, recipe: Recipe, vocab_size: int | None = None) -> int:
         """How many of them to use. More would get shares of a batch that are done no sooner."""
-        shares = recipe.batch_tokens * work(recipe) / self.work_a_second / self.least_seconds
-        return min(self.number, 2 ** round(math.log2(max(shares, 1))))
+        seconds = recipe.batch_tokens * work(recipe, vocab_size) / self.work_a_second
+        return min(self.number, 2 ** round(math.log2(max(seconds / self.least_seconds, 1))))
 
 
 class Facts(NamedTuple):
@@ -199,9 +199,9 @@ def _most_tokens(recipe: Recipe, facts: Facts) -> float:
     return min(count * tokens for count, tokens in limits if count)
 
 
-def work(recipe: Recipe) -> float:
+def work(recipe: Recipe, vocab_size: int | None = None) -> float:
     """About how many multiplications the model makes for a target token."""
-    pieces = recipe.vocab_size or size_for_alphabet(0)
+    pieces = vocab_size or recipe.vocab_size or size_for_alphabet(0)
     if recipe.sampled_pieces:
         pieces = min(pieces, recipe.sampled_pieces + _PIECES_IN_A_BATCH)
     layers = (4 * recipe.num_layers + 8 * recipe.num_decoder_layers) * recipe.d_model

@@ -208,7 +208,7 @@ def test_a_step_stays_on_the_gpu(preset, precision, flags, monkeypatch):
     found = on_gpu(step)
     assert not found.without_kernel
     # Keras' `take` wraps negative ids round on the GPU, and its gradient reads their number.
-    assert len(found.copies_to_host) == 2 and all("embedding/" in x for x in found.copies_to_host)
+    assert len(found.copies_to_host) == 2 and all("/embedding" in x for x in found.copies_to_host)
 
 
 def test_the_registry_shows_what_would_leave_the_gpu():
