@@ -83,9 +83,12 @@ def _kind_of(path: PathLike, encoding: str, format: str | None) -> str:
     if extension in (".srt", ".vtt"):
         raise InputError(f"{path} holds subtitles in one language. translate-file translates them.")
     with open_bytes(path) as file:
-        if file.peek().startswith(ZIP):
-            return "xlsx"
-        head, _ = decode_head(file.peek(), encoding)
+        start = file.peek()
+    if not start:
+        raise InputError(f"{path} is empty.")
+    if start.startswith(ZIP):
+        return "xlsx"
+    head, _ = decode_head(start, encoding)
     first = next((x for x in map(str.strip, head.splitlines()) if x and x[0] != "#"), "")
     fits = {
         "xml": lambda: first.startswith(("<?xml", "<!DOCTYPE")) or _is_memory(path),

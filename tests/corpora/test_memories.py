@@ -320,6 +320,7 @@ def test_other_things_are_named(read, content, cause):
         ("a.xml", "<resources>\n\t<string/>\n\t<string/>\n</resources>", "<resources>"),
         ("a.tmx", as_tmx(PAIRS[:1]).encode("cp1252"), "must name the encoding"),
         ("a.srt", "1\n00:00:01,000 --> 00:00:02,000\nHello, you\n", "translate-file"),
+        ("a.tmx", "", "is empty"),
         ("a.po", 'msgd "a"\n', "line 1"),
         ("a.json", '{\n"en": "a",\n"de": "b",\n"fr": "c"}', "not JSON"),
     ],
