@@ -25,11 +25,12 @@ _DASH = r"[\p{Pd}−]"
 _ARROW = r"(?:>>+|(?:&gt;){2,})"
 # JOHN:, MAN #2:, DR. O'NEIL (V.O.): or Speaker 1:
 _LABEL = (
-    r"(?:(?:Ma?c|D[ei])?\p{Lu}[\p{Lu}\d .'’#&-]{1,30}|\p{Lu}\p{Ll}+ #?\d\d? ?)"
+    r"(?:(?:Ma?c|D[ei])?\p{Lu}[\p{Lu}\d .'’#&-]{0,30}|\p{Lu}\p{Ll}+ #?\d\d? ?)"
     r"(?:\([^()]*\)|\[[^\[\]]*\])?:(?=\s|$|<)"
 )
 _TURN = regex.compile(rf"{_UNSEEN}?(?:{_DASH}(?!{_DASH}|\d)|{_ARROW}|<v[ .]|{_LABEL})")
-_SIGNED_NUMBER = regex.compile(rf"{_UNSEEN}{_DASH}\d")  # or a speaker who starts with a number
+# These start a turn only beside another: "-20 degrees" and "Note: " are no speakers.
+_MAY_BE_A_TURN = regex.compile(rf"{_UNSEEN}(?:{_DASH}|\p{{Lu}}\p{{Ll}}+: )")
 _STANDS_ALONE = regex.compile(
     rf"{_UNSEEN}(?:{_DASH} *)?(?:{_LABEL}|\[[^\[\]]*\]|\([^()]*\)|[♪♫][^♪♫]*[♪♫]){_UNSEEN}$"
 )
@@ -77,10 +78,8 @@ class Cues(TextDocument):
         line, before = self.lines[index], self.lines[index - 1]
         if turn[-1] != index - 1 or _TURN.match(line) or _STANDS_ALONE.match(before):
             return True
-        if not _SIGNED_NUMBER.match(line):
-            return False
-        has_dash = regex.match(_UNSEEN + _DASH, self.lines[turn[0]])
-        return bool(has_dash or _ENDS_A_SENTENCE.match(before))
+        follows_one = _MAY_BE_A_TURN.match(self.lines[turn[0]]) or _ENDS_A_SENTENCE.match(before)
+        return bool(follows_one and _MAY_BE_A_TURN.match(line))
 
     def _add_turn(self, turn: list[int], is_alone: bool) -> None:
         start, stop = self.starts[turn[0]], self.starts[turn[-1] + 1] - 1
@@ -122,16 +121,19 @@ class Cues(TextDocument):
 def _parts(text: str) -> Parts:
     aside = regex.match(rf"{_UNSEEN}(\()[^()]*(\))", text)  # (laughs), and not a word (or two)
     ends = (aside.start(1), aside.start(2)) if aside else ()
+    # YouTube gives each word a time and tags of its own, and a translation may have fewer words.
+    times_words = len(regex.findall(r"<\d", text)) > 1
 
     def read(match: Any) -> Parts:
         if match["round"]:
             return [Code("cut", match[0]) if match.start() in ends else match[0]]
         if match["tag"]:
-            return [segments.tag_code(match[0])]
+            return [Code("mark", match[0]) if times_words else segments.tag_code(match[0])]
         return [Code("cut" if match["cut"] else "break", match[0])]
 
     next_speaker = rf"(?<=[.!?]) +{_DASH} "
-    pattern = rf"(?P<tag>{_TAG})|(?P<round>[()])|(?P<cut>{_FRAME}|{next_speaker})|{_BREAK}"
+    tag = f"(?:{_TAG})+" if times_words else _TAG
+    pattern = rf"(?P<tag>{tag})|(?P<round>[()])|(?P<cut>{_FRAME}|{next_speaker})|{_BREAK}"
     return segments.cut_out(text, pattern, read)
 
 

@@ -12,13 +12,17 @@ from keras_transformer.documents.html import add_html
 from keras_transformer.documents.segments import Parts
 from keras_transformer.files import PathLike
 
-_FRONT_MATTER = re.compile(
-    r"(?s)(---|\+\+\+)[ \t]*\n(?=#|[\w\"-]+ ?[:=]).*?\n(?:\1|\.\.\.)[ \t]*(?=\n|$)"
+_HIGHLIGHT = r"\{[{%]\W{0,3}(?:end)?highlight\b"
+# Front matter, and the blocks of code of Jekyll and Hugo. The parser gets blank lines for them.
+_NO_MARKDOWN = re.compile(
+    r"(?sm)\A(---|\+\+\+)[ \t]*\n(?=#|[\w\"-]+ ?[:=]).*?\n(?:\1|\.\.\.)[ \t]*$"
+    rf"|^[ \t]*{_HIGHLIGHT}(?:(?!{_HIGHLIGHT}).)*+{_HIGHLIGHT}[^\n]*"
 )
 # Lines of a paragraph that direct a site's generator: MkDocs, VitePress, MDX, Jekyll, MyST…
 _DIRECTIVE = re.compile(
     r"\[![A-Za-z]+\]|\[TOC\]$|:::|!!! |\?\?\?|===[+!]* \"|<<< |-+8<-+|///|\+\+\+|@(?:\[|include\b)"
-    r"|\{[{%].*[%}]\}$|\([\w.-]+\)=$|import (?:.* from )?['\"]|export (?:const|default|function) "
+    r"|(?:\{[{%][^{}]*[%}]\}\s*)+$|\([\w.-]+\)=$"
+    r"|import (?:.* from )?['\"]|export (?:const|default|function) "
 )
 _LEAD = re.compile(r"\[[ xX]\] +|: +|\*\[[^\[\]]+\]: +")  # of a task, a definition, an abbreviation
 _STARTS_A_BLOCK = (
@@ -33,8 +37,8 @@ class Markdown(TextDocument):
     def __init__(self, path: PathLike, encoding: str, target_language: str | None) -> None:
         super().__init__(path, decode_whole(path, read_whole(path), encoding))
         self._env: dict[str, Any] = {}
-        front = found[0] if (found := _FRONT_MATTER.match(self.text)) else ""
-        tokens = _blocks("\n" * front.count("\n") + self.text[len(front) :], self._env)
+        body = _NO_MARKDOWN.sub(lambda found: "\n" * found[0].count("\n"), self.text)
+        tokens = _blocks(body, self._env)
         depth = 0
         for token in tokens:  # first, so that a file past a limit is refused at once
             depth += token.nesting * (token.tag in ("li", "blockquote") or "footnote" in token.type)

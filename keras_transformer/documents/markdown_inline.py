@@ -21,6 +21,7 @@ _VERBATIM = (
     rf"{patterns.EMAIL}|{patterns.URL}|\[\[[^\[\]]+\]\]|\[\^[^\]\s]+\]|\B:[a-z][a-z0-9_+-]*:\B"
     r"|\{\{[^{}]*\}\}|\{[%:#.][^{}]*\}|\$\{[^{}]*\}"
 )
+_TEMPLATE_TAG = re.compile(r"\{\{[^{}`]*\}\}|\{%[^{}`]*%\}")
 _SPECIAL = r"[\\`*\[\]<~$]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|!$|\{(?=[{%:#.])"
 # MathJax's \(x^2\) and \[x^2\], but not brackets that are merely escaped.
 _FORMULA = re.compile(r"\\[(\[](?=[^\\]*[=^_]|[^\\]*\\[a-z])(?:[^\\]|\\[^()\[\]])*+\\[)\]]")
@@ -70,7 +71,22 @@ def _remembering(rule: Callable[[Any, bool], bool]) -> Callable[[Any, bool], boo
 
 def parts_of(text: str, env: dict[str, Any]) -> Parts:
     """The words and the markup of `text`. `env` has the document's link definitions."""
-    return segments.rewritten(segments.merged(_parts(text, env)), segments.unwrapped)
+    tags: dict[str, str] = {}
+
+    def masked(tag: re.Match[str]) -> str:  # a site's generator fills it before Markdown is read
+        mask = f"{tag[0][:2]}{len(tags)}{tag[0][-2:]}"
+        tags[mask] = tag[0]
+        return mask
+
+    def unmasked(text: str) -> str:
+        return _TEMPLATE_TAG.sub(lambda mask: tags.get(mask[0], mask[0]), text)
+
+    return [
+        unmasked(segments.unwrapped(x))
+        if isinstance(x, str)
+        else Code(x.kind, unmasked(x.original))
+        for x in segments.merged(_parts(_TEMPLATE_TAG.sub(masked, text), env))
+    ]
 
 
 def _parts(text: str, env: dict[str, Any]) -> Iterator[str | Code]:

@@ -46,7 +46,7 @@ _ENCLOSURE = (
 )
 _LITERAL = (
     rf"{_BEFORE}(?:``(?:[^`]|`(?!`))++`{{2,}}|(?::[\w:+.-]{{1,40}}:|\{{[\w:-]+\}})?`[^`]++`_{{0,2}}"
-    rf"|\|\w[\w .-]*+\|_{{0,2}}|\[[#*\w.-]+\]_){_AFTER}"
+    rf"|\|\w[\w .-]*+\|_{{0,2}}|\[[#*\w.-]+\]_|[^\W_][\w.-]{{0,60}}[^\W_]__?){_AFTER}"
 )
 _LOOSE_LITERAL = r"`(?:[^`'\n]|'(?!\W))++`"  # and not from `one' to `another'
 
@@ -58,7 +58,11 @@ _CUT = (
 )
 _BREAK = r"(?<![ \t])[ \t]*\r?\n"
 _ICU_START = r"\{\s*\w+\s*,\s*(?:plural|select|selectordinal)\s*,(?:\s*offset:\d+)?\s*=?\w+\s*\{"
-_ICU = rf"{_ICU_START}|\}}\s*=?\w+\s*\{{|\}}\s*\}}"
+# After `}}` comes a further choice of an outer frame, or else a word and an argument.
+_ICU_NEXT = (
+    r"\s*(?:(?:=\d+|zero|one|two|few|many|other|(?:fe)?male)\s*\{|\w+\s*\{(?!\s*\w+\s*[,}]))"
+)
+_ICU = rf"{_ICU_START}|\}}\s*=?\w+\s*\{{|\}}(?:\s*\}})+(?:{_ICU_NEXT})?"
 
 
 class Syntax:

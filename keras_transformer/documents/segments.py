@@ -131,4 +131,4 @@ def unwrapped(text: str) -> str:
     """`text` on one line. Chinese and Japanese get no space where a line ended."""
     wide = "[\u3000-\u9fff\uff00-\uff60]"
     text = re.sub(f"(?<={wide})\r?\n(?={wide})", "", text)
-    return re.sub(r"(?<![ \t\r\n\f])[ \t\r\f]*\n[ \t\r\n\f]*", " ", text)
+    return re.sub(r"(?<![ \t\r\n\f])[ \t\f]*[\r\n][ \t\r\n\f]*", " ", text)

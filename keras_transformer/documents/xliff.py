@@ -184,7 +184,8 @@ def _kind_of(element: Any, data: Mapping[str, str]) -> segments.Kind:
         return "word" if name and _is_protected(element) else "mark"
     code = inline_codes.native_code(element, data)
     if inline_codes.is_placeholder(code):
-        return "slot" if is_positional(code) else "word"
+        may_move = element.get("canReorder", "yes") == "yes" and not is_positional(code)
+        return "word" if may_move else "slot"
     return segments.tag_code(code).kind
 
 

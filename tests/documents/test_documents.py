@@ -111,6 +111,7 @@ intro
         ("-20 degrees.", ["-20 degrees."], "x"),
         ("MAN 2: Go.\nJOSÉ (V.O.): No.", ["Go.", "No."], "MAN 2: x\nJOSÉ (V.O.): x"),
         ("DR. O'NEIL:\nGo.", ["Go."], "DR. O'NEIL:\nx"),
+        ("Tom: Go\nAnn: No", ["Tom: Go", "Ann: No"], "x\nx"),
         ("Speaker 1: Go.", ["Go."], "Speaker 1: x"),
         ("\u200e- Go.\n\u200e- No.", ["Go.", "No."], "\u200e- x\n\u200e- x"),
         ("- Go. - No.", ["Go.", "No."], "- x - x"),
@@ -120,6 +121,12 @@ intro
 def test_each_speaker_keeps_a_line_and_a_label(run, cue, read, expected):
     times = "1\n00:00:01,000 --> 00:00:02,000\n"
     assert run(".srt", times + cue, lambda _: "x") == times + expected and run.texts == read
+
+
+def test_words_with_times_of_their_own_may_become_fewer(run):
+    cue = "WEBVTT\n\n00:00.000 --> 00:02.000\n{}<00:01.000><c>{}</c><00:01.500><c> {}</c>".format
+    assert run(".vtt", cue("a", " b", "c"), lambda _: "x<x1/><x2/> y") == cue("x", "", "y")
+    assert run.texts == ["a<x1/> b<x2/> c"]
 
 
 cue_lines = st.tuples(st.sampled_from(["", "- "]), phrases("<i>on</i>", "&amp;")).map("".join)
@@ -277,7 +284,7 @@ TEMPLATE = re.sub(r"(?s)nplurals=3.*?2;", "nplurals=INTEGER; plural=EXPRESSION;"
 
 
 @pytest.mark.skipif(not shutil.which("msgfmt"), reason="needs gettext")
-@pytest.mark.filterwarnings("ignore:.*Plural-Forms")
+@pytest.mark.filterwarnings("ignore:.*Plural-Forms", "ignore:Left untranslated")
 @pytest.mark.parametrize(
     "text", [PO, TEMPLATE, PO[PO.index("#. For") :]], ids=["po", "pot", "bare"]
 )

@@ -4,7 +4,7 @@ import re
 
 import polib
 import pytest
-from fakes import same
+from fakes import accent, same
 
 import keras_transformer as kt
 
@@ -32,7 +32,7 @@ def translated(run, message, function, flag=""):
         ("", "A :doc:`dog <a/b>`.", "A <1>dog</1>.", "<1>x</1>y", ":doc:`x <a/b>` y"),
         ("", "A `dog <http://a>`_.", "A <1>dog</1>.", "y <1> x </1>", "y `x <http://a>`_"),
         ("", "A **very** *big* dog", "A <1>very</1> <2>big</2> dog", None, None),
-        ("", "Use ``a b``, |c| or [1]_::", "Use {1}, {2} or {3}", None, None),
+        ("", "Use ``a b``, |c|, Go_ or [1]_::", "Use {1}, {2}, {3} or {4}", None, None),
         ("", "Run `ls' or `cp' now", "Run `ls' or `cp' now", None, None),
     ],
 )
@@ -73,6 +73,12 @@ def test_what_would_break_a_message_is_left_and_named(run, flag, message, writte
 )
 def test_escapes(run, typed, expected):
     assert run(".po", f'msgid "{typed}"\nmsgstr ""\n').endswith(f'msgstr "{expected}"\n')
+
+
+def test_the_frames_of_nested_choices_stay(run):
+    inner = "{n, plural, one {a d[o]g} other {# d[o]gs}}"
+    message = f"{{g, select, boy {{{inner}}} other {{{inner}}} zoo {{g[o] {inner}}}}} [o]r {{who}}"
+    assert translated(run, message.replace("[o]", "o"), accent) == message.replace("[o]", "ö")
 
 
 def test_an_entry_is_left_whole_if_its_plural_fails(run):
@@ -122,6 +128,7 @@ def test_text_between_sm_and_em_is_kept_wherever_the_em_stands(run):
         [f"g[o] {start}Zoo &amp; 5% of <ph/>co{end} t[o]"],
         [f'g[o] <pc id="1">t[o] {start}Zoo</pc> of{end} n[o]'],
         [f"g[o] {start}Zoo", "of", f"co{end} n[o]"],
+        ["g[o] <!-- no --><?no?> t[o]"],
         ['<sm id="m"/>g[o]<em startRef="m"/> t[o]'],
     ]:
         found = targets(run, *(x.replace("[o]", "o") for x in sources))

@@ -54,6 +54,8 @@ def test_a_page_declares_its_new_encoding_and_language(run):
         '=== "Linux or so"\n    Gö\n\n<<< @/docs/a.js\n\n--8<-- "go.md"\n\n/// note\nGö\n///',
         "import Foo from 'foo'\n\nexport const o = 1\n\n(go)=\n\n*[HTML]: Gö",
         "".join("  " * depth + "- gö\n" for depth in range(50)) + "\nGö",
+        "{% highlight go %}\nno\n\nno\n{% endhighlight %}\nGö\n\n{{ no }} gö {{ no }}",
+        "{{< highlight go >}}\nno\n{{< /highlight >}}\n\n{% if no %}\nGö\n{% endif %}",
         "> " * 100 + "gö",
         # Examples 156 to 158, 163 and 165 of CommonMark 0.31.
         '<div id="foo"\n*ho*',
@@ -65,6 +67,7 @@ def test_a_page_declares_its_new_encoding_and_language(run):
         "> <p>Gö</p>\n> <b>Gö</b> <code>no\n> no</code> tö",
         'Gö <span translate="no">no *no*</span> <code>a\\_o &amp; [o](o)</code> <var> tö',
         "Gö [`no`](no) tö {: .no }",
+        '[Gö]({{ site.no }}/no) tö {{<no a="*no*">}} ör [gö]({% post_url no %})',
         r"Gö \(o^2\) tö \[\cos o\]",
     ],
     ids=lambda page: page[:20],
