@@ -28,7 +28,7 @@ def units(path: PathLike, dropped: Counter[str]) -> Iterator[Unit]:
                 dropped["not yet reviewed"] += 1
             else:
                 tags = _languages(unit, source, target)
-                for sides in _sentences(segment, source, target):
+                for sides in sentences(segment, target) or [(source, target)]:
                     yield {t: read_inline(side, data) for t, side in zip(tags, sides, strict=True)}
 
 
@@ -52,9 +52,12 @@ def state_of(segment: Any, target: Any) -> str:
     return target.get("state") or segment.get("state", "")
 
 
-def source_language(unit: Any) -> str:
-    """The code that the file gives, if any."""
-    return inherited(unit, "source-language") or inherited(unit, "srcLang") or ""
+def sentences(segment: Any, target: Any) -> list[tuple[Any, Any]]:
+    """The source and the target of each sentence, if a tool has divided the paragraph."""
+    marks = "//{*}mrk[@mtype='seg']"
+    sources = {x.get("mid"): x for x in segment.iterfind("{*}seg-source" + marks)}
+    found = ((sources.get(x.get("mid")), x) for x in target.iterfind("." + marks))
+    return [(source, x) for source, x in found if source is not None]
 
 
 def _is_draft(segment: Any, target: Any) -> bool:
@@ -64,14 +67,7 @@ def _is_draft(segment: Any, target: Any) -> bool:
 
 def _languages(unit: Any, source: Any, target: Any) -> tuple[str, str]:
     own = f"{xml_files.XML}lang"
-    first = tag_of(source_language(unit) or source.get(own, ""))
+    first = inherited(unit, "source-language") or inherited(unit, "srcLang") or source.get(own, "")
     second = inherited(unit, "target-language") or inherited(unit, "trgLang") or target.get(own, "")
-    return first or "source", "target" if tag_of(second) in ("", first) else tag_of(second)
-
-
-def _sentences(segment: Any, source: Any, target: Any) -> list[tuple[Any, Any]]:
-    """The sentences of a paragraph that a tool has divided, or else the whole."""
-    marks = ".//{*}mrk[@mtype='seg']"
-    sources = {x.get("mid"): x for x in segment.iterfind("{*}seg-source" + marks[1:])}
-    found = [(sources[x.get("mid")], x) for x in target.iterfind(marks) if x.get("mid") in sources]
-    return found or [(source, target)]
+    first, second = tag_of(first), tag_of(second)
+    return first or "source", "target" if second in ("", first) else second

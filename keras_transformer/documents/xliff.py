@@ -22,7 +22,6 @@ from keras_transformer.files import PathLike
 
 _HOLDS_TEXT = ("g", "pc", "mrk")
 _OPENS, _CLOSES = ("bpt", "bx", "sc", "sm"), ("ept", "ex", "ec", "em")
-_SENTENCES = ".//{*}mrk[@mtype='seg']"
 
 
 class Xliff(Document):
@@ -61,11 +60,8 @@ class Xliff(Document):
         if _is_translated(segment, source, target):
             self.kept += 1
             # A unit whose translation has been begun may have sentences that are still blank.
-            sentences = {
-                x.get("mid"): x for x in segment.iterfind(f"{{*}}seg-source{_SENTENCES[1:]}")
-            }
-            for gap in filter(xliff.is_blank, target.iterfind(_SENTENCES)):
-                if not xliff.is_blank(sentence := sentences.get(gap.get("mid"))):
+            for sentence, gap in xliff.sentences(segment, target):
+                if xliff.is_blank(gap) and not xliff.is_blank(sentence):
                     self._add(sentence, reader, functools.partial(_fill, target, gap))
         else:
             last = source if divided is None else divided
