@@ -48,10 +48,8 @@ class Devices:
     def gpu_memory(self) -> float:
         """The bytes that TensorFlow may take of the smallest GPU in use. Only a session tells."""
         with tf.compat.v1.Session(graph=tf.Graph()) as session:
-            limits = [
-                x.memory_limit_bytes for x in session.list_devices() if x.device_type == "GPU"
-            ]
-        return min(limits[: self.replicas], default=0) or _SMALL_GPU
+            gpus = [x for x in session.list_devices() if x.device_type == "GPU"]
+        return min((x.memory_limit_bytes for x in gpus[: self.replicas]), default=0) or _SMALL_GPU
 
     def dataset(self, batches: Callable[[], Iterator[Batch]], pad_id: int, pieces: int) -> Any:
         """Give each replica its own rows of every batch, as many as make `pieces` equal pieces.

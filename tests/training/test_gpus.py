@@ -161,12 +161,12 @@ def test_xla_with_accumulation_replicas_and_rare_words(tmp_path, strategy, capfd
     kt.train(PAIRS, tmp_path / "cut", strategy=strategy, accumulation_steps=2, **options)
     assert "RareWords" in capfd.readouterr().err and 1 < len(set(shapes)) <= 3
     assert np.count_nonzero(np.diff([0, *clock])) == 8 - len(set(shapes))  # compiling is untimed
-    kt.train(PAIRS, tmp_path / "whole", **options)
-    cut, whole = (
-        np.load(tmp_path / name / "training/checkpoint-0000000008.npz") for name in ("cut", "whole")
+    kt.train(PAIRS, tmp_path / "alone", accumulation_steps=3, **options)
+    cut, alone = (
+        np.load(tmp_path / name / "training/checkpoint-0000000008.npz") for name in ("cut", "alone")
     )
     key = "model/decoder/embedding/embeddings"
-    np.testing.assert_allclose(cut[key], whole[key], atol=1e-4)
+    np.testing.assert_allclose(cut[key], alone[key], atol=1e-4)
 
 
 @pytest.mark.slow
