@@ -29,8 +29,8 @@ demo: .venv/installed
 	$(KT) translate $(DEMO)/model --input $(DEMO)/phrases.txt
 	$(KT) evaluate $(DEMO)/model --dataset demo
 	$(KT) export $(DEMO)/model $(DEMO)/saved_model
-	TF_ENABLE_ONEDNN_OPTS=0 $(BIN)/python examples/call_saved_model.py \
-		$(DEMO)/saved_model "Will Tom play football in the park on Sunday?"
+	$(BIN)/python examples/call_saved_model.py $(DEMO)/saved_model \
+		"Will Tom play football in the park on Sunday?"
 
 test: .venv/installed
 	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not peers and not slow"
@@ -48,7 +48,7 @@ test-peers: .venv/installed-peers
 	touch $@
 
 OLDEST_TESTS := layers/test_layers layers/test_every_layer layers/test_versions serialization/test_saving \
-	serialization/test_formats fitting/test_fit decoding/test_decoding generation/test_onednn interop/test_saved_model \
+	serialization/test_formats fitting/test_fit decoding/test_decoding generation/test_search_devices generation/test_compiled interop/test_saved_model \
 	fitting/test_keras_habits fitting/test_focus data/test_training_corpus \
 	layers/test_long_sequences decoding/test_open_decoding generation/test_sources
 test-oldest: .venv-oldest/installed

@@ -1,4 +1,6 @@
-"""Translation speed, text to text, beside CTranslate2 on the same weights and our uncached loop.
+"""Translation speed, text to text: live and exported, beside CTranslate2 on the same weights.
+
+No process has any setting of TensorFlow's, and the ratios are to CTranslate2's float32.
 
 `tiny` is the trained model given by --model. The other sizes have random weights, which never
 end a sentence by themselves, so every system is held to the same number of tokens.
@@ -6,6 +8,7 @@ end a sentence by themselves, so every system is held to the same number of toke
 
 import argparse
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -19,6 +22,22 @@ from keras_transformer.data.batching import Sequences
 
 WORKER = Path(__file__).with_name("decoding_worker.py")
 SENTENCES = {"tiny": 1000, "classic": 500, "base": 100}
+TITLES = {
+    "greedy": "greedy: sentences a second",
+    "beam": "beam 4: sentences a second",
+    "single": "one sentence, beam 4: milliseconds",
+}
+SYSTEMS = [
+    ("CTranslate2, float32", "ct2"),
+    ("CTranslate2, float32, all cores on one batch", "ct2_threads"),
+    ("CTranslate2, int8", "ct2_int8"),
+    ("CTranslate2, float32, with a map of aligned pieces", "ct2_map"),
+    ("Live model", "live"),
+    ("SavedModel", "saved"),
+    ("SavedModel with `--xla`", "xla"),
+    ("Our CTranslate2 export, float32", "our_ct2"),
+    ("Our CTranslate2 export, int8", "our_int8"),
+]
 
 
 def untrained(size: str, tokenizer: kt.Tokenizer) -> kt.Translator:
@@ -28,10 +47,11 @@ def untrained(size: str, tokenizer: kt.Tokenizer) -> kt.Translator:
     return kt.Translator(kt.Transformer(*sizes, *[tokenizer.vocab_size] * 2, **options), tokenizer)
 
 
-def write_shortlists(translator: kt.Translator, pairs: list[tuple[str, str]], folder: Path) -> None:
-    """Ours from the targets, and CTranslate2's vocabulary map from the aligned words."""
+def write_vocabulary_map(
+    translator: kt.Translator, pairs: list[tuple[str, str]], folder: Path
+) -> None:
+    """CTranslate2 at its fastest: only the pieces that were aligned with those of the batch."""
     sources, targets = zip(*pairs, strict=True)
-    (folder / "shortlist.json").write_text(json.dumps(sorted(translator.make_shortlist(targets))))
     tokenizer, pieces = translator.tokenizer, translator.tokenizer.vocabulary
     sides = [Sequences.of(tokenizer.encode(list(side))) for side in (sources, targets)]
     links = Aligner(*sides, len(pieces)).counts.toarray()
@@ -41,7 +61,7 @@ def write_shortlists(translator: kt.Translator, pairs: list[tuple[str, str]], fo
     lines = (
         f"{key}\t{' '.join(pieces[i] for i in ids)}\n" for key, ids in rows.items() if len(ids)
     )
-    (folder / "ct2" / "vmap.txt").write_text("".join(lines), "utf-8")
+    (folder / "vmap.txt").write_text("".join(lines), "utf-8")
 
 
 def main() -> None:
@@ -65,51 +85,27 @@ def main() -> None:
         jobs = {
             "greedy": {"texts": texts, "beam": 1, "length": length},
             "beam": {"texts": texts, "beam": 4, "length": length},
-            "single": {"texts": texts[: len(texts) // 10], "beam": 1, "length": length},
-            "long": {"texts": turns.joined(texts, 10), "beam": 1, "length": 150},
+            "single": {"texts": texts[: len(texts) // 10], "beam": 4, "length": length},
         }
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
+            folder, fixed = Path(name), {"min_length": length or 1, "max_length": length}
             translator.save(folder / "model")
             translator.export(folder / "ct2", "ctranslate2")
+            translator.export(folder / "int8", "ctranslate2", quantize="int8")
+            for beam in (1, 4):
+                translator.export(folder / f"saved_{beam}", beam_size=beam, **fixed)
+            translator.export(folder / "xla_4", jit_compile=True, **fixed)
+            write_vocabulary_map(translator, pairs, shutil.copytree(folder / "ct2", folder / "map"))
             (folder / "jobs.json").write_text(json.dumps(jobs))
-            write_shortlists(translator, pairs, folder)
             run(size, folder, arguments.rounds)
 
 
 def run(size: str, folder: Path, rounds: int) -> None:
-    names = ["ours", "configured", "whole", "shortlist", "xla", "uncached"]
-    names += ["ct2_batches", "ct2_threads", "ct2_int8", "ct2_map"]
-    workers = [turns.Worker(sys.executable, WORKER, name, folder) for name in names]
-    ours, configured, whole, short, xla, uncached, batches, threads, int8, mapped = workers
-    both = {
-        "keras_transformer, from plain Python": ours,
-        "Ours after `configure_cpu`": configured,
-        "CTranslate2, a batch on each core": batches,
-        "CTranslate2, all cores on a batch": threads,
-        "CTranslate2 in int8, a batch on each core": int8,
-    }
-    with_shortlist = both | {
-        "Ours without the model's own shortlist": whole,
-        "Ours with a shortlist": short,
-        "CTranslate2 with a vocabulary map": mapped,
-    }
-    turns.compare(
-        f"`{size}`, greedy: sentences a second",
-        "greedy",
-        with_shortlist | {"Our loop without the cache": uncached},
-        rounds,
-    )
-    turns.compare(f"`{size}`, beam 4: sentences a second", "beam", with_shortlist, rounds)
-    single = {"keras_transformer with XLA": xla} | both
-    turns.compare(
-        f"`{size}`, one sentence, greedy: milliseconds", "single", single, rounds, as_time=True
-    )
-    if size != "tiny":
-        turns.compare(
-            f"`{size}`, greedy, ten times the length: texts a second", "long", both, min(3, rounds)
-        )
-    for worker in workers:
+    workers = {title: turns.Worker(sys.executable, WORKER, name, folder) for title, name in SYSTEMS}
+    for job, title in TITLES.items():
+        chosen = {name: x for name, x in workers.items() if job == "single" or "--xla" not in name}
+        turns.compare(f"`{size}`, {title}", job, chosen, rounds, job == "single", peer_first=True)
+    for worker in workers.values():
         worker.close()
 
 

@@ -11,17 +11,24 @@ import keras_transformer as kt
 from keras_transformer.runtime import usable_cores
 
 
-def ours(
-    folder: Path, configured: bool = False, whole: bool = False, **options: object
-) -> turns.Translate:
-    if configured:
-        kt.configure_cpu("decoding")
-    translator = kt.Translator.load(folder / "model")
-    if whole:
-        translator.shortlist = None
+def ours(folder: Path) -> turns.Translate:
+    translator = kt.Translator.load(folder)
     return lambda texts, beam, length: translator.translate(
-        texts, beam, min_length=length or 1, max_length=length, **options
+        texts, beam, min_length=length or 1, max_length=length, on_failure=lambda rows: None
     )
+
+
+def saved_model(stem: Path) -> turns.Translate:
+    import tensorflow as tf
+    import tensorflow_text  # noqa: F401
+
+    load = functools.cache(lambda beam: tf.saved_model.load(f"{stem}_{beam}"))
+
+    def translate(texts: list[str], beam: int, _: int | None) -> list[str]:
+        found = load(beam).signatures["serving_default"](text=tf.constant(texts))
+        return [text.decode() for text in found["translation"].numpy()]
+
+    return translate
 
 
 def ctranslate2(
@@ -31,9 +38,9 @@ def ctranslate2(
     import ctranslate2
     import sentencepiece
 
-    pieces = sentencepiece.SentencePieceProcessor(model_file=str(folder / "ct2" / "source.spm"))
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(folder / "source.spm"))
     translator = ctranslate2.Translator(
-        str(folder / "ct2"), inter_threads=batches, intra_threads=threads, compute_type=kind
+        str(folder), inter_threads=batches, intra_threads=threads, compute_type=kind
     )
 
     def translate(texts: list[str], beam: int, length: int | None) -> list[str]:
@@ -51,25 +58,23 @@ def ctranslate2(
 
 
 def main(system: str, folder: Path) -> None:
-    def shortlist() -> frozenset[int]:
-        return frozenset(json.loads((folder / "shortlist.json").read_text()))
-
     translate = {
-        "ours": lambda: ours(folder),
-        "configured": lambda: ours(folder, configured=True),
-        "whole": lambda: ours(folder, whole=True),
-        "xla": lambda: ours(folder, jit_compile=True),
-        "shortlist": lambda: ours(folder, shortlist=shortlist()),
-        "uncached": lambda: ours(folder, use_cache=False),
-        "ct2_batches": lambda: ctranslate2(folder, usable_cores(), 1),
-        "ct2_threads": lambda: ctranslate2(folder, 1, usable_cores()),
-        "ct2_int8": lambda: ctranslate2(folder, usable_cores(), 1, "int8"),
-        "ct2_map": lambda: ctranslate2(folder, usable_cores(), 1, mapped=True),
+        "live": lambda: ours(folder / "model"),
+        "saved": lambda: saved_model(folder / "saved"),
+        "xla": lambda: saved_model(folder / "xla"),
+        "our_ct2": lambda: ours(folder / "ct2"),
+        "our_int8": lambda: ours(folder / "int8"),
+        "ct2": lambda: ctranslate2(folder / "ct2", usable_cores(), 1),
+        "ct2_threads": lambda: ctranslate2(folder / "ct2", 1, usable_cores()),
+        "ct2_int8": lambda: ctranslate2(folder / "ct2", usable_cores(), 1, "int8"),
+        "ct2_map": lambda: ctranslate2(folder / "map", usable_cores(), 1, mapped=True),
     }[system]()
 
     def job(name: str, texts: list[str], beam: int, length: int | None) -> float:
         calls = [[text] for text in texts] if name == "single" else [texts]
-        return sum(len(translate(call, beam, length)) for call in calls)
+        count = sum(len(translate(call, beam, length)) for call in calls)
+        turns.wait_for_compiling()
+        return count
 
     jobs = json.loads((folder / "jobs.json").read_text())
     turns.serve({name: functools.partial(job, name, **spec) for name, spec in jobs.items()})

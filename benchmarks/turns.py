@@ -8,6 +8,7 @@ import resource
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -25,6 +26,13 @@ def serve(jobs: Jobs, peak: Callable[[], float] | None = None) -> None:
         amount = jobs[line.strip()]()
         rate = amount / (time.perf_counter() - start)
         print("RESULT", json.dumps([rate, (peak or own_peak_megabytes)()]), flush=True)
+
+
+def wait_for_compiling() -> None:
+    """Let a `Translator` finish what it compiles in the background, as part of the warm-up."""
+    for thread in threading.enumerate():
+        if thread.name == "compiling":
+            thread.join()
 
 
 def own_peak_megabytes() -> float:
@@ -67,9 +75,14 @@ class Worker:
 
 
 def compare(
-    title: str, job: str, workers: dict[str, Worker], rounds: int, as_time: bool = False
+    title: str,
+    job: str,
+    workers: dict[str, Worker],
+    rounds: int,
+    as_time: bool = False,
+    peer_first: bool = False,
 ) -> None:
-    """Print a table of medians. The first worker is the product."""
+    """Print a table of medians. The first worker is the product, or else the peer to beat."""
     for worker in workers.values():  # warm up, untimed and all at once
         worker.start(job)
     for worker in workers.values():
@@ -80,15 +93,16 @@ def compare(
             worker.start(job)
             rate = worker.result()
             rates[name].append(1000 / rate if as_time else rate)
-    ours = statistics.median(next(iter(rates.values())))
-    print(
-        f"\n{title}\n\n| System | Median | Range | Ours / this | Peak MB |\n|---|---|---|---|---|"
-    )
+    first, heading = statistics.median(next(iter(rates.values()))), "Ours / this"
+    if peer_first:
+        heading = "Speed / the first's"
+    print(f"\n{title}\n\n| System | Median | Range | {heading} | Peak MB |\n|---|---|---|---|---|")
     for name, values in rates.items():
         median = statistics.median(values)
+        ratio = median / first if peer_first and not as_time else first / median
         print(
             f"| {name} | {median:,.1f} | {min(values):,.1f} to {max(values):,.1f} "
-            f"| {ours / median:.2f} | {workers[name].megabytes:,.0f} |",
+            f"| {ratio:.2f} | {workers[name].megabytes:,.0f} |",
             flush=True,
         )
 

@@ -18,7 +18,7 @@ translator = ctranslate2.Translator(folder)
 
 def translate(texts):
     pieces = source.encode(texts, out_type=str)
-    results = translator.translate_batch(pieces, beam_size=1, max_batch_size=64)
+    results = translator.translate_batch(pieces, beam_size=1, max_batch_size=64, use_vmap=True)
     return [target.decode(result.hypotheses[0]) for result in results]
 
 

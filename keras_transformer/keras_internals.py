@@ -262,10 +262,3 @@ def is_tape_recording() -> bool:
     from tensorflow.python.eager import record
 
     return record.could_possibly_record()
-
-
-def uses_onednn() -> bool:
-    """Whether TensorFlow swaps its CPU kernels for oneDNN's. The default follows the processor."""
-    from tensorflow.python.util import _pywrap_util_port
-
-    return bool(_pywrap_util_port.IsMklEnabled())

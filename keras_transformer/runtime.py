@@ -15,6 +15,9 @@ from keras_transformer.errors import InputError
 _MALLOC_OPTIONS = {-1: 1 << 30, -2: 1 << 27, -3: 1 << 25}
 _threads: int | None = None
 
+LEAST_BATCH_TOKENS = 512  # in decoding, a smaller batch costs more than another core gains
+MOST_THREADS = 8  # batches that are decoded side by side
+
 
 def require_tensorflow(what: str) -> None:
     """Refuse `what`, such as "`generate`", on any other Keras backend."""
@@ -88,6 +91,12 @@ def _allowed_cores() -> int:
     import loky
 
     return loky.cpu_count()
+
+
+def threads_for_each(workers: int) -> int | None:
+    """The cores for an operation when `workers` run at once. None if TensorFlow's own will do."""
+    share = max(usable_cores() // workers, 1)
+    return None if os.environ.get("TF_NUM_INTRAOP_THREADS") == str(share) else share
 
 
 def configure_cpu(task: str, threads: int | None = None) -> None:

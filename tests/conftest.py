@@ -18,6 +18,7 @@ from tensorflow.python.util import tf_stack
 
 import keras_transformer as kt
 from keras_transformer.cli import main
+from keras_transformer.generation import compiled
 
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -31,6 +32,7 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+compiled.MOST_COMPILED = 0  # it would slow the tests that follow. test_compiled.py turns it on
 # Tracing makes millions of objects, and each full collection would walk all of TensorFlow's too.
 gc.freeze()
 gc.set_threshold(50_000, 20, 20)

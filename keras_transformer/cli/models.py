@@ -33,6 +33,7 @@ from keras_transformer.files import check_new_folder
 )
 @click.option("--max-source-length", type=int, help="LiteRT's input length.  [default: 64]")
 @shared.decoding
+@shared.xla
 @shared.text
 @shared.split_sentences
 @click.option("--n-best", type=int, help="Results for each text.")

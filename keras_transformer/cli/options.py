@@ -51,6 +51,12 @@ decoding = group(
     click.option("--shortlist", metavar="FILE", help="Use only the pieces of this target text."),
     click.option("--cache/--no-cache", "use_cache", default=None, help="The key/value cache."),
 )
+xla = click.option(
+    "--xla/--no-xla",
+    "jit_compile",
+    default=None,
+    help="Compile the search with XLA, for a shorter wait for one sentence.",
+)
 
 
 text = group(

@@ -94,7 +94,7 @@ def take_text_options(options: dict[str, Any]) -> dict[str, Any]:
     help="What to do with a sentence over the model's limit.",
 )
 @shared.language
-@click.option("--xla", "jit_compile", is_flag=True, default=None, help="Compile for low latency.")
+@shared.xla
 @shared.threads
 @shared.code
 def translate(

@@ -95,12 +95,12 @@ def _extend(
 ) -> Candidates:
     """The likeliest extensions: enough to fill the beam after those that end have left it."""
     beam, num_ends = problem.options.beam_size, max(len(problem.tokens.ends), 1)
-    constraints = tf.nest.map_structure(lambda x: tf.repeat(x, used, axis=0), batch.constraints)
+    constraints = take_rows(batch.constraints, tf.range(tf.shape(ids)[0]) // used)
     so_far = Hypotheses(ids, t, constraints)
     logits = adjust(problem, logits, so_far)
     each = min(beam + num_ends, logits.shape[-1])  # one parent may fill the beam, and also end
     best, tokens = best_allowed(problem, logits, so_far, each)
-    gains = best - row_logsumexp(logits)  # [sentences * used, each]
+    gains = best - row_logsumexp(logits, problem.on_cpu)  # [sentences * used, each]
     if problem.logits_processor is not None:  # it may leave a row no token, and so no normaliser
         gains = tf.where(best > -math.inf, gains, -math.inf)
     if constraints.prompt is not None:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.decoding import selection
-from keras_transformer.decoding.loop import take_rows
+from keras_transformer.decoding.loop import take_rows, when
 from keras_transformer.decoding.problem import Constraints, Problem
 
 Best = tuple[tf.Tensor, tf.Tensor]  # logits and their tokens
@@ -65,7 +65,7 @@ def best_allowed(problem: Problem, logits: tf.Tensor, so_far: Hypotheses, k: int
         update = tf.tensor_scatter_nd_update
         return update(best[0], rows, values), update(best[1], rows, tokens)
 
-    return tf.cond(any_required, with_required, lambda: best)
+    return when(any_required, with_required, best)
 
 
 def forbid(problem: Problem, logits: tf.Tensor, so_far: Hypotheses) -> tf.Tensor:

@@ -31,7 +31,7 @@ def greedy_search(
         scores = batch.best.scores
         if problem.with_scores:
             chosen = tf.gather(logits, tf.maximum(tokens, 0), batch_dims=1)  # padding may be -1
-            chosen -= row_logsumexp(logits)[:, 0]
+            chosen -= row_logsumexp(logits, problem.on_cpu)[:, 0]
             log_probability += tf.where(counts, chosen, 0.0)
             score = log_probability / length_divisor(t + 1, constraints, problem)
             scores = tf.where(batch.done[:, None], scores, score[:, None])

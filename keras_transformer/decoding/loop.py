@@ -1,11 +1,13 @@
 """The loop that all searches share, from which sentences leave as they end."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import tensorflow as tf
 
 from keras_transformer.decoding.problem import Constraints, Problem, Result, State
+
+T = TypeVar("T")
 
 
 class Batch(NamedTuple):
@@ -65,6 +67,24 @@ def _without_done(batch: Batch, beam_size: int) -> Batch:
     # A beam search picks its hypotheses' rows at the start of each step.
     kept = take_rows(batch._replace(state=State((), batch.state.per_sentence)), sentences)
     return kept._replace(state=State(batch.state.per_hypothesis, kept.state.per_sentence))
+
+
+def when(condition: Any, function: Callable[[], T], otherwise: T) -> T:
+    """`tf.cond`, as a loop of one turn or none. One thread can run a loop, but not a branch."""
+    shapes: list[tf.TensorShape] = []
+
+    def turn(*_: Any) -> tuple[bool, T]:
+        result = function()
+        shapes.extend(tensor.shape for tensor in tf.nest.flatten(result))
+        return False, result
+
+    any_size = tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), otherwise)
+    otherwise = tf.nest.map_structure(tf.compat.v1.placeholder_with_default, otherwise, any_size)
+    invariants = tf.TensorShape([]), any_size
+    result = tf.while_loop(lambda go, _: go, turn, (condition, otherwise), invariants)[1]
+    for tensor, shape in zip(tf.nest.flatten(result), shapes, strict=False):
+        tensor.set_shape(shape)  # `otherwise` must fit these too, if it can be the result
+    return result
 
 
 def take_rows(tensors: Any, rows: tf.Tensor) -> Any:

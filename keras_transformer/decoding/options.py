@@ -50,7 +50,8 @@ class DecodingOptions:
             `Translator.make_shortlist` finds them. Probabilities are then shares of their sum.
         use_cache: Keep keys and values between steps. Off, each step reads the whole output again.
         jit_compile: Compile the search with XLA, once for each power of two of the batch size and
-            of the length. That takes seconds, and then shortens the wait for a single sentence.
+            of the length. That takes seconds, and then halves the wait for a single sentence.
+            Unless it is False, a `Translator` compiles for single sentences in the background.
     """
 
     beam_size: int = 1
@@ -70,7 +71,7 @@ class DecodingOptions:
     logits_processor: LogitsProcessor | None = None
     shortlist: Collection[int] | None = dataclasses.field(default=None, repr=False)
     use_cache: bool = True
-    jit_compile: bool = False
+    jit_compile: bool | None = None
 
     def __post_init__(self) -> None:
         for name, least in _LEAST_INTEGER.items():

@@ -55,6 +55,7 @@ class Problem:
         logits_processor: That of the options, for the tokens as `step` numbers them.
         first_step: How many tokens of each row the state has read already.
         fixed_shapes: Keep ended sentences in the batch, as XLA and LiteRT require.
+        on_cpu: Save arithmetic by looking at the numbers first. A GPU would stall at each look.
         with_scores: Whether anyone reads the scores. Greedy search saves a softmax if not.
         listener: Is called with the tokens of each greedy step, and answers whether to stop.
     """
@@ -66,6 +67,7 @@ class Problem:
     logits_processor: LogitsProcessor | None = None
     first_step: Any = 0
     fixed_shapes: bool = False
+    on_cpu: bool = False
     with_scores: bool = True
     listener: Callable[[tf.Tensor], tf.Tensor] | None = None
 

@@ -1,10 +1,12 @@
 """From rows of logits to tokens, the best or at random, and from those to scores."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import tensorflow as tf
 
+from keras_transformer.decoding.loop import when
 from keras_transformer.decoding.problem import Constraints, Problem
 
 BLOCK = 64  # `top_k` is fastest on a multiple of this many logits
@@ -58,17 +60,16 @@ def sample(logits: tf.Tensor, noise: tf.Tensor, problem: Problem) -> tf.Tensor:
     return drawn if tokens is None else tf.gather(tokens, drawn, batch_dims=1)
 
 
-def row_logsumexp(logits: tf.Tensor) -> tf.Tensor:
+def row_logsumexp(logits: tf.Tensor, on_cpu: bool) -> tf.Tensor:
     """`logsumexp` of each row, as `[rows, 1]`.
 
     Subtracting the maximum first more than doubles the cost, and only extreme logits need it.
     """
+    safely = functools.partial(tf.reduce_logsumexp, logits, axis=1, keepdims=True)
+    if not on_cpu:
+        return safely()
     sums = tf.reduce_sum(tf.exp(logits), axis=1, keepdims=True)
-    return tf.cond(
-        tf.reduce_all((sums > 1e-20) & (sums < 1e35)),
-        lambda: tf.math.log(sums),
-        lambda: tf.reduce_logsumexp(logits, axis=1, keepdims=True),
-    )
+    return when(~tf.reduce_all((sums > 1e-20) & (sums < 1e35)), safely, tf.math.log(sums))
 
 
 def length_divisor(length: tf.Tensor, constraints: Constraints, problem: Problem) -> tf.Tensor:

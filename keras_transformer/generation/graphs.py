@@ -1,7 +1,6 @@
 """The graphs that have been traced for a model, and running a search as one."""
 
 import collections
-import contextlib
 import dataclasses
 import functools
 import threading
@@ -15,6 +14,7 @@ import tensorflow as tf
 from keras_transformer import keras_internals
 from keras_transformer.decoding.options import Numbers
 from keras_transformer.decoding.problem import Result
+from keras_transformer.generation import devices
 from keras_transformer.generation.fingerprints import fingerprint
 from keras_transformer.generation.search import Mode, Search
 from keras_transformer.generation.steps import first_source, has_encoder, has_own_encoder
@@ -42,7 +42,8 @@ class TracedGraphs:
         encoder = model.encoder if has_encoder(model) and has_own_encoder(model) else None
         self.custom_classes = custom_classes(model, but=encoder)
         self.checking = threading.RLock()
-        self.modes: dict[tuple[bool, bool], tuple[Mode, bool, float]] = {}  # see `planning`
+        self.modes: dict[tuple[bool, bool], tuple[Mode, bool]] = {}  # see `planning`
+        self.checked_weights = b""  # those that a cache was found to work with
         self._lock = threading.Lock()
         self._slots: collections.OrderedDict[Hashable, _Slot] = collections.OrderedDict()
         self._layers = keras_internals.all_layers(model)
@@ -98,44 +99,67 @@ def build(model: DecoderModel) -> None:
         model((ids, ids) if has_encoder(model) else ids)
 
 
-def run(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
-    """Run `search` as a graph, which is traced the first time."""
+def run(
+    model: DecoderModel, search: Search, inputs: dict[str, Any], threads: int | None = None
+) -> Result:
+    """Run `search` as a graph, which is traced the first time.
+
+    `threads` limits the cores of each operation, for a caller who runs several searches at once.
+    """
     reuse_freed_memory()
-    if not search.fixed_shapes:
+    if search.fixed_shapes and tf.executing_eagerly():
+        rounded = {
+            name: tf.nest.map_structure(functools.partial(_round_up, model, name), tensors)
+            for name, tensors in inputs.items()
+        }
+        return Result(*(x[: len(first_source(inputs))] for x in bind(model, search, rounded)()))
+    if search.fixed_shapes or search.on_cpu is not None:
+        return bind(model, search, inputs, threads)()
+    return devices.by_device(
+        model,
+        lambda on_cpu: run(model, dataclasses.replace(search, on_cpu=on_cpu), inputs, threads),
+    )
+
+
+def bind(
+    model: DecoderModel, search: Search, inputs: dict[str, Any], threads: int | None = None
+) -> Callable[[], Result]:
+    """The model's graph of `search`, with `inputs` as its arguments."""
+    if not search.fixed_shapes:  # one graph serves all numbers
         inputs = inputs | {"numbers": Numbers.of(search.options)}
         search = dataclasses.replace(search, options=search.options.without_numbers())
-        return _call(model, search, inputs)
-    sentences = len(first_source(inputs))
-    inputs = {
-        name: tf.nest.map_structure(functools.partial(_round_up, model, name), tensors)
-        for name, tensors in inputs.items()
-    }
-    ids, scores = _call(model, search, inputs)
-    if len(first_source(inputs)) == sentences:
-        return Result(ids, scores)
-    return Result(ids[:sentences], scores[:sentences])
+    paths, tensors, specs = _flat(search, inputs)
+    graphs, key = graphs_of(model), (*_key(search), paths, specs)
+    graph = graphs.get(key, lambda: trace(model, search, inputs))
+    if threads is None:
+        return functools.partial(graph, *tensors)
+    limited = graphs.get((*key, threads), lambda: devices.with_threads(graph, specs, threads))
+    return functools.partial(limited, *tensors)
 
 
-def _call(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Result:
-    def shape_of(tensor: tf.Tensor) -> tuple[int | None, ...]:
-        shape = tuple(tensor.shape)
-        return shape if search.fixed_shapes or not shape else any_size(shape, tensor.dtype.name)
+def trace(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Callable[..., Result]:
+    """A new graph of `search`, which takes the tensors of such `inputs` one by one."""
+    layout, specs = keras.tree.map_structure(lambda _: 0, inputs), _flat(search, inputs)[2]
 
-    paths, tensors = zip(*keras.tree.flatten_with_path(inputs), strict=True)
-    tensors = tuple(map(tf.convert_to_tensor, tensors))
-    kinds = [(shape_of(tensor), tensor.dtype) for tensor in tensors]
+    def function(*tensors: tf.Tensor) -> Result:
+        return search(model, keras.tree.pack_sequence_as(layout, tensors))
 
-    def trace() -> Any:
-        layout = keras.tree.map_structure(lambda _: 0, inputs)
-        function = tf.function(
-            lambda *tensors: search(model, keras.tree.pack_sequence_as(layout, tensors)),
-            autograph=False,
-            jit_compile=search.fixed_shapes,
-        )
-        with _loops_without_onednn():
-            return function.get_concrete_function(*(tf.TensorSpec(*kind) for kind in kinds))
+    if search.on_cpu and not search.fixed_shapes:
+        return devices.trace_for_cpu(function, specs)
+    return devices.trace(function, specs, jit_compile=search.fixed_shapes)
 
-    return graphs_of(model).get((*_key(search), paths, *kinds), trace)(*tensors)
+
+def _flat(search: Search, inputs: dict[str, Any]) -> tuple[tuple, tuple, tuple]:
+    """The paths to the tensors of `inputs`, the tensors, and what a graph takes in their place."""
+
+    def spec(tensor: tf.Tensor) -> tf.TensorSpec:
+        shape, dtype = tuple(tensor.shape), tensor.dtype
+        is_fixed = search.fixed_shapes or not shape
+        return tf.TensorSpec(shape if is_fixed else any_size(shape, dtype.name), dtype)
+
+    paths, values = zip(*keras.tree.flatten_with_path(inputs), strict=True)
+    tensors = tuple(map(tf.convert_to_tensor, values))
+    return paths, tensors, tuple(map(spec, tensors))
 
 
 def _key(search: Search) -> tuple[Search, Hashable]:
@@ -144,18 +168,6 @@ def _key(search: Search) -> tuple[Search, Hashable]:
         return search, None
     options = dataclasses.replace(search.options, logits_processor=None)
     return dataclasses.replace(search, options=options), fingerprint(processor)
-
-
-def _loops_without_onednn() -> contextlib.AbstractContextManager[None]:
-    """Trace in this to keep oneDNN out of a search's steps, whatever the process uses it for.
-
-    oneDNN plans each shape of a product anew, which costs more than a step's small products do.
-    TensorFlow puts it into a loop only after inlining that, and a loop traced for this executor
-    is not inlined. It still runs on the usual one. Without oneDNN, inlining is a little faster.
-    """
-    if keras_internals.uses_onednn() and not tf.config.get_visible_devices("GPU"):
-        return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-    return contextlib.nullcontext()
 
 
 def _round_up(model: DecoderModel, name: str, tensor: Any) -> np.ndarray:

@@ -18,7 +18,8 @@ from keras_transformer.runtime import require_tensorflow
 from keras_transformer.serialization.overrides import overrides_any
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 
-BATCH_TOKENS = 4096  # source tokens in a batch of translations, times the beam
+BATCH_TOKENS = 4096  # source tokens in a batch of translations on a CPU, times the beam
+_GPU_LOGITS = 1 << 26  # of one step, if sentences have 16 tokens: 256 MB
 
 
 def plan_search(
@@ -38,7 +39,7 @@ def plan_search(
         raise InputError(
             f"min_length={options.min_length} is over the limit of {embedding.max_seq_len} tokens."
         )
-    fixed_shapes = settings.pop("fixed_shapes", options.jit_compile)
+    fixed_shapes = settings.pop("fixed_shapes", bool(options.jit_compile))
     with_scores = settings.pop("with_scores", True) or options.beam_size > 1  # a beam ranks by them
     mode, pads_left = _mode(model, options.use_cache, fixed_shapes)
     return Search(
@@ -63,6 +64,18 @@ def plan_translation(
     return plan_search(model, options, tokenizer.bos_id, never, **settings)
 
 
+def batch_tokens(model: DecoderModel, options: DecodingOptions, on_cpu: bool) -> int:
+    """The source tokens of a batch, times the beam. More rows share the reading of the weights.
+
+    On a CPU the logits should stay in its caches. A GPU takes as long for a step of many rows as
+    for one of few, so its batches are as large as is safe for a small card.
+    """
+    logits = len(options.shortlist or range(model.decoder.embedding.vocab_size))
+    if on_cpu:
+        return BATCH_TOKENS * (2 if logits <= 8192 else 1)
+    return min(8 * BATCH_TOKENS, max(BATCH_TOKENS, 16 * _GPU_LOGITS // logits))
+
+
 def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> tuple[Mode, bool]:
     """How a step computes its logits, and whether a prompt may be padded on the left."""
     graphs, prompted = graphs_of(model), not has_encoder(model)
@@ -70,15 +83,24 @@ def _mode(model: DecoderModel, use_cache: bool, fixed_shapes: bool) -> tuple[Mod
         return ("cached", prompted) if use_cache else ("uncached", False)
     with tf.init_scope():
         # A fault can hide behind weights that start at zero, so new weights get a new check.
-        weights = float(sum(tf.reduce_sum(tf.cast(w, tf.float64)) for w in model.weights))
+        weights = graphs.get("sums", lambda: _sums_of_weights(model))().numpy().tobytes()
         with graphs.checking:
-            known = graphs.modes.get(key := (use_cache, fixed_shapes))
-            if known is None or (known[0] == "cached" and known[2] != weights):
+            if weights != graphs.checked_weights:
+                graphs.modes = {k: x for k, x in graphs.modes.items() if x[0] != "cached"}
+                graphs.checked_weights = weights
+            if (key := (use_cache, fixed_shapes)) not in graphs.modes:
                 mode = _checked_mode(model, graphs.custom_classes, *key)
                 pads_left = prompted and mode == "cached" and cache_check.ignores_padding(model)
-                graphs.modes[key] = mode, pads_left, weights
+                graphs.modes[key] = mode, pads_left
                 graphs.note_settings()
-            return graphs.modes[key][:2]
+            return graphs.modes[key]
+
+
+def _sums_of_weights(model: DecoderModel) -> Any:
+    def sums() -> tf.Tensor:
+        return tf.stack([tf.reduce_sum(tf.cast(w, tf.float32)) for w in model.weights])
+
+    return tf.function(sums, autograph=False).get_concrete_function()
 
 
 def _checked_mode(

@@ -32,8 +32,13 @@ class Search:
     suppressed_ids: tuple[int, ...] = ()
     with_scores: bool = True
     fixed_shapes: bool = False
+    on_cpu: bool | None = None  # None leaves it to `graphs.run`
     reserved_ids: tuple[int, ...] = ()  # each comes out once if the source has it, and else never
     pads_left: bool = False  # whether prompts are padded on the left, to be read in one pass
+
+    @property
+    def _is_tuned_for_cpu(self) -> bool:
+        return bool(self.on_cpu) and not self.fixed_shapes  # a compiler finds its own ways
 
     def __call__(self, model: DecoderModel, inputs: dict[str, Any]) -> Result:
         """Search. The result's ids begin after the start token or the prompt.
@@ -87,6 +92,7 @@ class Search:
             numbers=numbers,
             first_step=start.first_step,
             fixed_shapes=self.fixed_shapes,
+            on_cpu=self._is_tuned_for_cpu,
             with_scores=self.with_scores,
             listener=None if listener is None else functools.partial(listeners.tell, listener),
         )
@@ -142,7 +148,14 @@ class Search:
         given = "prefix" in inputs or not encoded  # only tokens that a caller gave can be padding
         prompt = steps.Prompt(start.ids, start.first_step, start.constraints.padding, beam_size)
         return steps.cached_step(
-            model, encoded, sentences * beam_size, capacity, shortlist, given, prompt
+            model,
+            encoded,
+            sentences * beam_size,
+            capacity,
+            shortlist,
+            given,
+            prompt,
+            self._is_tuned_for_cpu,
         )
 
     def _sample_many(self, model: DecoderModel, inputs: dict[str, Any]) -> Result:
@@ -174,7 +187,7 @@ def _noise(inputs: dict[str, Any], positions: int, padding: Any, width: Any) -> 
 def _checked(processor: LogitsProcessor) -> LogitsProcessor:
     """A user's processor, which may branch on tensors, and must return logits like its own."""
 
-    # A `tf.function` in it must not be traced for the executor of graphs.py: it would never return.
+    # A `tf.function` in it must not be traced for the executor of devices.py: it would hang.
     @tf.experimental.function_executor_type("DEFAULT")
     def checked(ids: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         try:

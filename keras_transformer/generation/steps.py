@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeGuard
 import keras
 import tensorflow as tf
 
+from keras_transformer.decoding.loop import when
 from keras_transformer.decoding.problem import State, Step
 from keras_transformer.decoding.shortlist import Shortlist
 from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
@@ -113,6 +114,7 @@ def cached_step(
     shortlist: Shortlist | None,
     with_padding: bool,
     prompt: Prompt,
+    on_cpu: bool,
 ) -> tuple[Step, State]:
     """A step that runs the decoder over the newest token alone, and its first state.
 
@@ -149,9 +151,10 @@ def cached_step(
     with projecting_with(note_weights):
         logits_of(model, tf.ones([hypotheses, 1], tf.int32), source, cache=trial)
     projection: Projection = project_rows
-    if len(noted) == 1 and (shortlist or not capacity):
-        weights = shortlist.narrow(*noted[0]) if shortlist else noted[0]
-        projection = _prepared_projection(*weights, None if capacity else hypotheses)
+    if len(noted) == 1:
+        matrix, bias = shortlist.narrow(*noted[0]) if shortlist else noted[0]
+        transpose = on_cpu and (prompt.beam_size > 1 or hypotheses > 1)
+        projection = _prepared_projection(matrix, bias, transpose)
 
     def empty(keys: tf.Tensor) -> tf.Tensor:
         _, heads, _, depth = keys.shape
@@ -176,36 +179,30 @@ def cached_step(
     if isinstance(length, int):
         read = read_prompt() if length else past
     else:
-        read = tf.cond(length > 0, read_prompt, lambda: past)
+        read = when(length > 0, read_prompt, past)
     return step, State((read,) if padding is None else (read, for_each_beam(padding)), per_sentence)
 
 
-def _prepared_projection(matrix: tf.Tensor, bias: Any, hypotheses: tf.Tensor | None) -> Projection:
-    """`x Wᵀ + b` for the steps of one search, with `W` transposed before the first of them.
+def _prepared_projection(matrix: tf.Tensor, bias: Any, transpose: Any) -> Projection:
+    """`x Wᵀ + b` for the steps of one search, with `W` transposed before the first if `transpose`.
 
-    Otherwise each product rearranges all of `W`, which for a few rows takes longer than the
-    arithmetic. The product of a single row does not, so a search for one does without the copy.
-    So does a search of fixed shapes, for which `hypotheses` is None.
+    Otherwise a CPU rearranges all of `W` in each product, which for a few rows takes longer than
+    the arithmetic. The product of a single row does not, so a search for one saves the copy.
     """
-    if hypotheses is None:
-        return lambda x, *_: project_rows(x, matrix, bias)
-    transposed = tf.cond(
-        hypotheses > 1, lambda: tf.transpose(matrix), lambda: tf.transpose(matrix[:0])
-    )
 
-    def many_rows(x: tf.Tensor) -> tf.Tensor:
+    def plainly(x: tf.Tensor, *_: Any) -> tf.Tensor:
+        return project_rows(x, matrix, bias)
+
+    def with_transposed(x: tf.Tensor, *_: Any) -> tf.Tensor:
         logits = tf.cast(x @ transposed, tf.float32)
-        return logits if bias is None else tf.nn.bias_add(logits, bias)  # fused with the product
+        return logits if bias is None else tf.nn.bias_add(logits, bias)
 
-    def one_row(x: tf.Tensor) -> tf.Tensor:
-        logits = project_rows(x, matrix, None)
-        # A bias with a row axis is not fused. The fused product would rearrange `W` after all.
-        return logits if bias is None else logits + tf.cast(bias, tf.float32)[None]
+    def either(x: tf.Tensor, *_: Any) -> tf.Tensor:
+        logits = when(transpose, lambda: with_transposed(x), tf.zeros([0, 0]))
+        return when(~transpose, lambda: plainly(x), logits)
 
-    def projection(x: tf.Tensor, *_: Any) -> tf.Tensor:
-        many = tf.minimum(tf.shape(x)[0], hypotheses) > 1  # a subclass may project more rows
-        logits = tf.cond(many, lambda: many_rows(x), lambda: one_row(x))
-        logits.set_shape([None, matrix.shape[0]])
-        return logits
-
-    return projection
+    if not tf.is_tensor(transpose):
+        transposed = tf.transpose(matrix)
+        return with_transposed if transpose else plainly
+    transposed = when(transpose, lambda: tf.transpose(matrix), tf.transpose(matrix[:0]))
+    return either

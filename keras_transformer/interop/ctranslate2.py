@@ -61,6 +61,17 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
         spec.optimize(quantization=quantize)
         spec.save(str(temporary))
         write_sentencepiece_models(tokenizer, temporary)
+        _write_shortlist(parts, temporary)
+
+
+def _write_shortlist(parts: Parts, folder: Path) -> None:
+    """A vocabulary map with one rule, whose empty key allows its pieces for every source."""
+    if parts.shortlist is None:
+        return
+    tokenizer = parts.tokenizer
+    pieces = [tokenizer.vocabulary[i] for i in sorted({*parts.shortlist, *tokenizer.reserved_ids})]
+    if not set("".join(pieces)) & set(" \t\r\n"):  # the file has no way to write those
+        (folder / "vmap.txt").write_bytes(f"\t{' '.join(pieces)}\n".encode())
 
 
 def _unsupported(model: Any) -> list[str]:

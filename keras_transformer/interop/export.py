@@ -24,7 +24,7 @@ def export(parts: Parts, folder: PathLike, format: str, **options: Any) -> None:
     write = _WRITERS[format]
     known = set(inspect.signature(write).parameters)
     if "decoding" in known:
-        known |= set(inspect.signature(DecodingOptions).parameters) - {"jit_compile"}
+        known |= set(inspect.signature(DecodingOptions).parameters)
     if unknown := sorted(options.keys() - known):
         raise InputError(f"A {format} export does not take {', '.join(unknown)}.")
     if options.get("quantize") not in (None, "int8"):

@@ -9,9 +9,10 @@ import tensorflow as tf
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.decoding.problem import Result
 from keras_transformer.errors import InputError
-from keras_transformer.generation.inputs import sampling_inputs
-from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
+from keras_transformer.generation.starts import count_through_last
+from keras_transformer.interop import warm_up
 from keras_transformer.interop.export_folder import Parts, export_folder, write_tokenizer
+from keras_transformer.interop.request_search import RequestSearch
 from keras_transformer.keras_internals import resources_of
 from keras_transformer.text.cleaning import MAX_LINE_CHARACTERS
 from keras_transformer.text.preparation import pipeline, sentences
@@ -35,9 +36,11 @@ def write(
     with export_folder(parts, folder) as temporary:
         module = (IdsToIds if ids_only else TextToText)(parts, options)
         save_module(module, temporary)
+        (extra := temporary / "assets.extra").mkdir()
+        lengths = module.search.compiled_lengths or [min(16, parts.model.max_seq_len)]
+        warm_up.write_requests(parts, extra, lengths, ids_only)
         if ids_only:
-            (temporary / "assets.extra").mkdir()
-            write_tokenizer(parts.tokenizer, temporary / "assets.extra")
+            write_tokenizer(parts.tokenizer, extra)
 
 
 def save_module(module: tf.Module, folder: Path) -> None:
@@ -60,41 +63,17 @@ class _Served(tf.Module):
         self.model_variables = [variable.value for variable in parts.model.variables]
         # A plain object is not saved, unlike the members of a tuple.
         self.parts, self.options = types.SimpleNamespace(**parts._asdict()), options
-        self.search = plan_translation(parts.model, parts.tokenizer, options)
+        self.search = RequestSearch(parts.model, parts.tokenizer, options)
 
     def find(self, ids: tf.RaggedTensor, texts: tf.Tensor, samples: tf.Tensor) -> Result:
         """Search in batches of like length. A row with only an end token gives only padding.
 
         Each row is of one of the request's `texts`, and its draws depend on its item of `samples`.
         """
-        model, options = self.parts.model, self.options
-        lengths = tf.cast(ids.row_lengths(), tf.int32)
-        with tf.control_dependencies([refuse_long(lengths, model.max_seq_len, "tokens", texts)]):
-            order = tf.argsort(lengths, direction="DESCENDING", stable=True)
-        count = tf.reduce_sum(tf.cast(lengths > 1, tf.int32))
-        budget = BATCH_TOKENS // max(options.beam_size, options.n_best)
-
-        def translate_batch(start: tf.Tensor, result: Result) -> tuple[tf.Tensor, Result]:
-            stop = tf.minimum(count, start + tf.maximum(1, budget // lengths[order[start]]))
-            rows = order[start:stop]
-            inputs = {"source": tf.gather(ids, rows).to_tensor(model.pad_id)}
-            found, scores = self.search(
-                model, inputs | sampling_inputs(options, tf.gather(samples, rows))
-            )
-            missing = model.max_seq_len - tf.shape(found)[2]
-            found = tf.pad(found, [[0, 0], [0, 0], [0, missing]], constant_values=model.pad_id)
-            parts = zip(result, (found, scores), strict=True)
-            return stop, Result(
-                *(tf.tensor_scatter_nd_update(r, rows[:, None], x) for r, x in parts)
-            )
-
-        shape = [tf.size(lengths), options.n_best]
-        blank = Result(tf.fill([*shape, model.max_seq_len], model.pad_id), tf.zeros(shape))
-        _, (found, scores) = tf.while_loop(
-            lambda start, _: start < count, translate_batch, (0, blank), parallel_iterations=1
-        )
-        width = tf.reduce_sum(tf.cast(tf.reduce_any(found != model.pad_id, [0, 1]), tf.int32))
-        return Result(found[:, :, :width], scores)
+        lengths, limit = tf.cast(ids.row_lengths(), tf.int32), self.parts.model.max_seq_len
+        with tf.control_dependencies([refuse_long(lengths, limit, "tokens", texts)]):
+            sources = ids.to_tensor(self.parts.model.pad_id)
+        return self.search(sources, lengths, samples)
 
     def outputs(self, **columns: tf.Tensor) -> dict[str, tf.Tensor]:
         """Without the axis of the results, if there is only one."""
@@ -151,6 +130,7 @@ class IdsToIds(_Served):
         sources = tf.concat([tf.ragged.boolean_mask(source_ids, real), ends], axis=1)
         rows = tf.range(tf.size(ends))
         ids, scores = self.find(sources, rows, rows)
+        ids = ids[:, :, : count_through_last(tf.reduce_any(ids != tokens.pad_id, [0, 1]))]
         return self.outputs(ids=ids, score=scores)
 
 

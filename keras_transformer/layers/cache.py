@@ -107,10 +107,14 @@ class SelfAttentionCache(AttentionCache):
         if capacity is None:
             return new if old is None else ops.concatenate([old, new], axis=2)
         # Unused slots hold zeros. They lie in the future, where the look-ahead mask hides them.
-        if isinstance(first := self.owner.position, int) and new.shape[2] is not None:  # a prompt
+        first, count = self.owner.position, ops.shape(new)[2]
+        if isinstance(count, int) and count == 1:
+            is_new = (ops.arange(capacity) == first)[:, None]
+            return ops.where(is_new, new, ops.zeros_like(new) if old is None else old)
+        if isinstance(first, int) and isinstance(count, int):  # a prompt
             placed = ops.pad(new, [(0, 0), (0, 0), (first, capacity), (0, 0)])[:, :, :capacity]
             return placed if old is None else old + placed
-        slots = self.owner.position + ops.arange(ops.shape(new)[2])
+        slots = first + ops.arange(count)
         placed = ops.matmul(ops.cast(ops.arange(capacity)[:, None] == slots, new.dtype), new)
         return placed if old is None else old + placed
 

@@ -13,10 +13,9 @@ import numpy as np
 from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError, import_extra
-from keras_transformer.runtime import usable_cores
+from keras_transformer.runtime import MOST_THREADS, usable_cores
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator.engine import (
-    MOST_THREADS,
     Engine,
     Found,
     TeacherForced,
@@ -42,6 +41,9 @@ class CTranslate2Engine(Engine):
         self._ids = {piece: i for i, piece in enumerate(tokenizer.vocabulary)}
         self._threads, self._process = min(usable_cores(), MOST_THREADS), os.getpid()
         self._model = self._load(folder)
+        # A GPU pads the vocabulary to a round size, and then confuses a map's ids with the others.
+        is_round = self._model.device == "cpu" or tokenizer.vocab_size % 32 == 0
+        self._has_shortlist = (folder / "vmap.txt").is_file() and is_round
 
     def _load(self, folder: Path) -> Any:
         """On the GPU if there is one that works, and else on the CPU."""
@@ -66,6 +68,7 @@ class CTranslate2Engine(Engine):
         rows: Sequence[int],
         options: DecodingOptions,
         with_scores: bool,
+        alone: bool = False,
     ) -> list[Found]:
         self._refuse_a_fork()
         self._refuse_what_it_lacks(options)
@@ -125,6 +128,7 @@ class CTranslate2Engine(Engine):
                     [self._pieces(source.row(i)[:-1]) for i in rows],  # it adds the end token
                     [self._pieces(prefix.row(i)) for i in rows] if prefix else None,
                     asynchronous=True,
+                    use_vmap=self._has_shortlist and prefix is None and not options.end_ids,
                     max_decoding_length=int(limits[batch].max()),
                     suppress_sequences=[self._pieces([i]) for i in reserved - required],
                     num_hypotheses=options.beam_size,

@@ -8,9 +8,7 @@ import numpy as np
 
 from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
-
-LEAST_BATCH_TOKENS = 512  # below this, a batch of its own costs more than another core gains
-MOST_THREADS = 8  # batches that run side by side
+from keras_transformer.runtime import LEAST_BATCH_TOKENS
 
 Found = list[tuple[list[int], float]]  # the ids and the score of each hypothesis, best first
 
@@ -44,6 +42,7 @@ class Engine(abc.ABC):
         rows: Sequence[int],
         options: DecodingOptions,
         with_scores: bool,
+        alone: bool = False,
     ) -> list[Found]:
         """The hypotheses of each sentence. One with nothing but its end token gets no ids.
 
@@ -52,6 +51,7 @@ class Engine(abc.ABC):
             rows: Each sentence's place in the caller's input, on which its samples depend.
             options: How to search.
             with_scores: Whether anyone reads the scores.
+            alone: Whether the caller waits for a single text, so that latency counts.
         """
 
     @abc.abstractmethod

@@ -1,6 +1,7 @@
 """Running a Keras model in our own graph: in batches of like length, on all cores."""
 
 import concurrent.futures
+import dataclasses
 import os
 from collections.abc import Sequence
 from itertools import islice
@@ -13,15 +14,20 @@ from keras_transformer.data.batching import Sequences
 from keras_transformer.decoding.options import DecodingOptions
 from keras_transformer.errors import InputError
 from keras_transformer.fitting.token_scores import score_tokens
-from keras_transformer.generation import graphs
+from keras_transformer.generation import devices, graphs
+from keras_transformer.generation.compiled import CompiledSearches
 from keras_transformer.generation.inputs import sampling_inputs
-from keras_transformer.generation.planning import BATCH_TOKENS, plan_translation
+from keras_transformer.generation.planning import batch_tokens, plan_translation
 from keras_transformer.generation.steps import has_own_encoder
 from keras_transformer.model import Transformer
-from keras_transformer.runtime import require_tensorflow, usable_cores
+from keras_transformer.runtime import (
+    MOST_THREADS,
+    require_tensorflow,
+    threads_for_each,
+    usable_cores,
+)
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translator.engine import (
-    MOST_THREADS,
     Engine,
     Found,
     TeacherForced,
@@ -64,35 +70,41 @@ class KerasEngine(Engine):
         rows: Sequence[int],
         options: DecodingOptions,
         with_scores: bool,
+        alone: bool = False,
     ) -> list[Found]:
         model, pad_id = self.model, self.tokenizer.pad_id
         plan = plan_translation(model, self.tokenizer, options, with_scores=with_scores)
+        plan = dataclasses.replace(plan, on_cpu=(on_cpu := devices.is_on_cpu(model)))
         results: list[Found] = [[([], 0.0)] for _ in rows]
         places = np.asarray(rows, np.int64).astype(np.int32)
 
-        def translate_batch(batch: np.ndarray) -> None:
+        def translate_batch(batch: np.ndarray, threads: int | None = None) -> None:
             inputs = {name: s.select(batch).padded(pad_id) for name, s in sequences.items()}
             inputs |= sampling_inputs(options, places[batch])
-            ids, scores = (x.numpy() for x in graphs.run(model, plan, inputs))
+            if alone and len(rows) == len(inputs) == 1:
+                result = CompiledSearches.of(model).run(model, plan, inputs["source"])
+            else:
+                result = graphs.run(model, plan, inputs, threads)
+            ids, scores = (x.numpy() for x in result)
             real = ids != pad_id  # most of the width is padding
             tokens, counts = iter(ids[real].tolist()), real.sum(axis=2).tolist()
             for index, lengths, row in zip(batch, counts, scores.tolist(), strict=True):
                 found = [([*islice(tokens, n)], s) for n, s in zip(lengths, row, strict=True)]
                 results[index] = found[:1] + [other for other in found[1:] if other[1] > -np.inf]
 
-        lengths = sequences["source"].lengths
-        width, threads = max(options.beam_size, options.n_best), min(usable_cores(), MOST_THREADS)
-        shares = 1 if plan.fixed_shapes else threads  # XLA compiles for each size of batch
-        wanted = np.flatnonzero(lengths > 1)
-        # Each step reads the whole output matrix. More rows share that, while their logits are few.
-        logits = len(options.shortlist or self.tokenizer.vocabulary)
-        budget = BATCH_TOKENS * (2 if logits <= 8192 else 1)
+        lengths, width = sequences["source"].lengths, max(options.beam_size, options.n_best)
+        workers = min(usable_cores(), MOST_THREADS) if on_cpu else 1
+        shares = 1 if plan.fixed_shapes else workers  # XLA compiles for each size of batch
+        wanted, budget = np.flatnonzero(lengths > 1), batch_tokens(model, options, on_cpu)
         batches = list(by_length(width * lengths, wanted, budget, shares))
-        if len(batches) == 1:
-            translate_batch(batches[0])
-        else:  # the operations of one step are too small to keep every core busy
-            with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-                list(pool.map(translate_batch, batches))
+        if min(workers, len(batches)) <= 1:
+            for batch in batches:
+                translate_batch(batch)
+            return results
+        # The operations of one step are too small to keep every core busy, and batches are not.
+        threads = threads_for_each(workers) if len(batches) > shares > 1 else None
+        with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+            list(pool.map(translate_batch, batches, [threads] * len(batches)))
         return results
 
     def teacher_forced(self, sources: Sequences, targets: Sequences) -> TeacherForced:

@@ -348,7 +348,7 @@ class Translator:
             if starts is not None:
                 limit = options.output_limit(self.max_seq_len)
                 sequences["prefix"] = self._encode_prefixes(starts, limit)
-            found = self.engine.search(sequences, rows, options, scored)
+            found = self.engine.search(sequences, rows, options, scored, alone=len(texts) == 1)
             decoded = iter(self.tokenizer.decode(ids for row in found for ids, _ in row))
             return [
                 [Result(next(decoded), s, confidence(ids, s) if scored else 0.0) for ids, s in row]

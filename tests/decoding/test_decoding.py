@@ -249,7 +249,7 @@ def test_the_fast_top_k(size, k, seed):
 @pytest.mark.parametrize("shift", [-200, -50, 0, 70, 200])
 def test_the_fast_normalizer(shift):
     logits = np.random.default_rng(0).normal(shift, 3, (2, 50)).astype("float32")
-    np.testing.assert_allclose(logits - row_logsumexp(logits), log_softmax(logits), atol=1e-4)
+    np.testing.assert_allclose(logits - row_logsumexp(logits, True), log_softmax(logits), atol=1e-4)
 
 
 @pytest.mark.parametrize("beam_size", [1, 120])

@@ -8,8 +8,11 @@ import pytest
 import tensorflow as tf
 import tensorflow_text  # noqa: F401
 from helpers import MODEL, PHRASES, ROOT, python, snapshot
+from tensorflow.core.protobuf import saved_model_pb2
 
 import keras_transformer as kt
+from keras_transformer.cli import main
+from keras_transformer.generation import planning
 from keras_transformer.interop import saved_model
 from keras_transformer.text.cleaning import clean
 
@@ -36,7 +39,7 @@ def test_an_export_stands_alone(tmp_path):
 
 
 def test_a_numbered_export_serves_any_request(translator, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(saved_model, "BATCH_TOKENS", 300)
+    monkeypatch.setattr(planning, "BATCH_TOKENS", 300)
     (tmp_path / "1").mkdir()
     assert cli("export", MODEL, tmp_path, "--version=2", "--n-best=2", "--max-length=9")[0] == 0
     loaded = tf.saved_model.load(str(tmp_path / "2"))
@@ -86,3 +89,51 @@ def test_a_failed_export_leaves_nothing(translator, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         translator.export(tmp_path / "export")
     assert not snapshot(tmp_path) and not list(tmp_path.iterdir())
+
+
+@pytest.fixture(scope="module")
+def with_xla(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("xla")
+    assert main(["export", str(MODEL), str(folder), "--xla"]) == 0
+    return folder
+
+
+def test_only_an_export_with_xla_needs_it(translator, with_xla, tmp_path):
+    def compiled_functions(folder):
+        stored = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+        functions = stored.meta_graphs[0].graph_def.library.function
+        return sum(function.attr["_XlaMustCompile"].b for function in functions)
+
+    translator.export(tmp_path, ids_only=True)
+    assert compiled_functions(tmp_path) == 0 and compiled_functions(with_xla) > 1
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::keras_transformer.errors.FailedCheckWarning")
+def test_an_export_with_xla_gives_the_live_text_at_any_length(translator, with_xla):
+    loaded = tf.saved_model.load(str(with_xla))
+    edges = ["in " * (tokens - 2) + "in" for tokens in (16, 17, 32, 33, 64)]
+    single = [*PHRASES[:20], *edges, "Tom will read {title}.", "Tom will read. Anna will.", ""]
+    for request in [*([text] for text in single), PHRASES, []]:
+        assert texts(loaded(tf.constant(request, tf.string))) == translator.translate(request)
+
+
+@pytest.mark.peers
+@pytest.mark.parametrize("ids_only", [False, True])
+def test_a_session_replays_the_warm_up_requests_as_serving_does(translator, tmp_path, ids_only):
+    logs = pytest.importorskip("tensorflow_serving.apis.prediction_log_pb2")
+    translator.export(tmp_path, ids_only=ids_only, jit_compile=ids_only)
+    records = tf.data.TFRecordDataset(tmp_path / "assets.extra" / "tf_serving_warmup_requests")
+    requests = [logs.PredictionLog.FromString(x.numpy()).predict_log.request for x in records]
+    shapes = []
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        stored = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path))
+        for request in requests:
+            signature = stored.signature_def[request.model_spec.signature_name]
+            [(name, value)] = request.inputs.items()
+            given = {signature.inputs[name].name: tf.make_ndarray(value)}
+            assert session.run(signature.outputs["score"].name, given)[0] < 0  # it was searched
+            shapes.append(tf.make_ndarray(value).shape)
+    assert [shape[0] for shape in shapes] == [1] * (3 if ids_only else 1) + [2]
+    if ids_only:
+        assert shapes[0][1] <= 16 < shapes[1][1] <= 32 < shapes[2][1] <= 64

@@ -191,3 +191,22 @@ def test_damaged_weights_are_refused(export, translator, tmp_path):
     (tmp_path / "model.bin").write_bytes(weights)
     with pytest.raises(kt.InputError, match="model.bin is damaged .*checksum"):
         kt.Translator.load(tmp_path)
+
+
+@pytest.mark.peers
+@pytest.mark.filterwarnings("ignore::keras_transformer.errors.FailedCheckWarning")
+def test_an_export_searches_the_models_shortlist(tmp_path):
+    ours = kt.Translator.load(FIXTURES / "v3" / "run")
+    texts, whole = PLAIN, ours.translate(PLAIN, 1)
+    ours.shortlist = ours.make_shortlist(whole[:12])
+    ours.export(tmp_path, "ctranslate2")
+    export, short = kt.Translator.load(tmp_path), ours.translate(texts, 1)
+    assert export.translate(texts, 1) == short != whole
+    prefixes = [text[:1] for text in whole]  # which lift it, here as in the live model
+    assert export.translate(texts, 1, prefixes=prefixes) == ours.translate(
+        texts, 1, prefixes=prefixes
+    )
+    assert export.score(texts, whole) == pytest.approx(ours.score(texts, whole), abs=0.02)
+    assert export.translate(texts, 1) == short
+    pieces = (tmp_path / "vmap.txt").read_text("utf-8").split()
+    assert {ours.tokenizer.vocabulary[i] for i in ours.tokenizer.reserved_ids} < {*pieces}

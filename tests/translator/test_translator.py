@@ -9,7 +9,8 @@ import sacrebleu
 from helpers import FIXTURES, MODEL, PHRASES, log_softmax, snapshot
 
 import keras_transformer as kt
-from keras_transformer.translator import engine, keras_engine
+from keras_transformer.generation import planning
+from keras_transformer.translator import engine
 
 SOURCES, TARGETS = zip(*kt.demo_pairs(40, seed=9), strict=True)
 
@@ -17,7 +18,7 @@ SOURCES, TARGETS = zip(*kt.demo_pairs(40, seed=9), strict=True)
 def test_order_blanks_and_batching(translator, monkeypatch):
     alone = [translator.translate([phrase])[0] for phrase in PHRASES[:12]]
     assert len(set(alone)) > 6
-    monkeypatch.setattr(keras_engine, "BATCH_TOKENS", 200)
+    monkeypatch.setattr(planning, "BATCH_TOKENS", 200)
     assert translator.translate(["", *PHRASES[:12], " \t"]) == ["", *alone, ""]
     assert translator.translate([]) == []
     with pytest.raises(TypeError, match="list"):
