@@ -92,7 +92,10 @@ class LanguageModel(SequenceModel):
     def decoder_output(
         self, inputs: Tensor, training: bool | None = None, cache: KeyValueCache | None = None
     ) -> Tensor:
-        """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary."""
+        """`[batch, T, d_model]`: the whole model but for the projection to the vocabulary.
+
+        An override must take `cache` and pass it on, or decoding does without the cache.
+        """
         with skip_attention_weights():  # so a long sequence needs no [T, T] matrix
             return self.decoder(inputs, cache=cache, training=training)[0]
 

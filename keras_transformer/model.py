@@ -166,7 +166,10 @@ class Transformer(HasEncoder, SequenceModel):
         padding_mask: Tensor | None = None,
         cache: KeyValueCache | None = None,
     ) -> Tensor:
-        """Logits for `target`, given what `self.encoder` made of the source."""
+        """Logits for `target`, given what `self.encoder` made of the source.
+
+        An override of this holds in decoding alone; one of `decoder_output` holds everywhere.
+        """
         with skip_attention_weights():
             x, _ = self.decoder(target, encoder_output, padding_mask=padding_mask, cache=cache)
         return self.project(x)

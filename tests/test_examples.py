@@ -105,7 +105,7 @@ def run_page(code, title, folder, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_flags_and_links_in_the_docs(page):
+def test_commands_and_flags_in_the_docs(page):
     text = page.read_text("utf-8")
     for line in "\n".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
         if found := re.search(r"(?:^|[ /])keras-transformer ([^|<>]*)", line):
@@ -118,5 +118,15 @@ def test_commands_flags_and_links_in_the_docs(page):
         for flag in p.opts + p.secondary_opts
     }
     assert set(re.findall(r"`(--[a-z-]+)", text)) <= flags | {"--help"}
-    for link in re.findall(r"\]\((?!http)([\w./-]+)[)#]", text):
-        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize(
+    "page", [*PAGES, ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md"], ids=lambda page: page.name
+)
+def test_links_in_the_docs(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall("^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", x).replace(" ", "-") for x in headings], path

@@ -159,6 +159,9 @@ class MultiHeadAttention(BaseLayer):
         Returns:
             The output `[batch, heads, Tq, depth]` and the weights `[batch, heads, Tq, Tk]`. If
             nothing reads the weights, they may be None.
+
+        `self.dropout(weights)` applies the dropout; return the weights from before it. With
+        `num_kv_heads`, `k` and `v` come repeated for each query head.
         """
         bias = self.score_bias(q, k)  # None, as in the paper
         return scaled_dot_product_attention(q, k, v, mask, bias=bias, dropout=self.dropout)
@@ -166,7 +169,8 @@ class MultiHeadAttention(BaseLayer):
     def score_bias(self, q: Tensor, k: Tensor) -> Tensor | None:
         """What to add to the scores `[batch, heads, Tq, Tk]`, such as a cost of distance.
 
-        `q` may be only some of the queries: `query_positions(q)` says which.
+        `q` may be only some of the queries: `query_positions(q)` says which. So a query's bias
+        must not depend on the other queries: take the sequence's length from `k`.
         """
         return None
 

@@ -59,6 +59,7 @@ class PositionalEmbedding(BaseLayer):
         sinusoid_layout: The `layout` of `positional_encoding`.
         trailing_zeros: What vectors of zeros are at the end of a sequence that has no Keras mask:
             "padding" or "data". Unless you say, they are refused, or with `pad_id=None` are data.
+            TensorFlow's XLA cannot refuse them, and hides them.
 
     Call arguments:
         ids: Integer `[batch, length]`.

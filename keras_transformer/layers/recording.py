@@ -27,7 +27,8 @@ def skip_attention_weights() -> contextlib.AbstractContextManager[None]:
     """Inside the block, attention over a long sequence may return None for its weights.
 
     That spares their quadratic memory. The layers and models that return no weights say this
-    themselves, and a TensorFlow graph needs no telling. `record_attention` overrules it.
+    themselves, and a TensorFlow graph needs no telling. `record_attention` overrules it: use
+    that around a long eager call of a model whose `DecoderLayer` subclass reads the weights.
     """
     return setting(_skipping, True)
 

@@ -69,10 +69,13 @@ def train(
             many GPUs as a batch keeps busy.
         model_cls: A subclass of `Transformer`, to call with the arguments that the recipe chose.
         tokenizer: One to use, in place of learning one.
-        callbacks: Keras callbacks for `fit`. An epoch's logs have the `val_` scores if it had a
-            validation. Checkpoints do not hold a callback's state.
+        callbacks: Keras callbacks for `fit`. An epoch's logs have the means of its last 50 steps,
+            and the `val_` scores if it had a validation. Checkpoints do not hold a callback's
+            state, and a resumed run counts its epochs anew. To set first weights, do so in
+            `on_train_begin`, if the optimiser's `iterations` is 0.
         transforms: Functions `f(batch, rng, step)` that change each training batch, as in
-            `Corpus.batches`.
+            `Corpus.batches`. Batches are made ahead of their steps, and the first one twice, so a
+            transform should keep no state.
         **options: Any flag of the command, as in `minutes=5, prepare=False`; and any option of the
             model, as in `attention_cls=MyAttention, norm_cls=RMSNorm`.
 
