@@ -57,20 +57,22 @@ def write(parts: Parts, folder: Path, quantize: str | None = None) -> None:
         config.add_source_eos = True
         config.unk_token, config.eos_token = pieces[tokenizer.unk_id], pieces[tokenizer.eos_id]
         config.bos_token = config.decoder_start_token = pieces[tokenizer.bos_id]
+        _write_shortlist(parts, config, temporary)
         spec.validate()
         spec.optimize(quantization=quantize)
         spec.save(str(temporary))
         write_sentencepiece_models(tokenizer, temporary)
-        _write_shortlist(parts, temporary)
 
 
-def _write_shortlist(parts: Parts, folder: Path) -> None:
+def _write_shortlist(parts: Parts, config: Any, folder: Path) -> None:
     """A vocabulary map with one rule, whose empty key allows its pieces for every source."""
     if parts.shortlist is None:
         return
     tokenizer = parts.tokenizer
     pieces = [tokenizer.vocabulary[i] for i in sorted({*parts.shortlist, *tokenizer.reserved_ids})]
-    if not set("".join(pieces)) & set(" \t\r\n"):  # the file has no way to write those
+    if "\t" in pieces:  # a map cannot name it, but always allows `bos_token`, which is not used
+        config.bos_token = pieces.pop(pieces.index("\t"))
+    if not set("".join(pieces)) & set(" \t\r\n"):
         (folder / "vmap.txt").write_bytes(f"\t{' '.join(pieces)}\n".encode())
 
 

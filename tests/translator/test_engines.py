@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import keras_transformer as kt
 from keras_transformer.data.batching import Sequences
+from keras_transformer.decoding.options import DecodingOptions
 
 EXPORT = FIXTURES / "v2" / "ctranslate2"
 PLAIN = [text for text in PHRASES if not re.search(r"\d{3}", text)]  # no protected number
@@ -210,3 +211,17 @@ def test_an_export_searches_the_models_shortlist(tmp_path):
     assert export.translate(texts, 1) == short
     pieces = (tmp_path / "vmap.txt").read_text("utf-8").split()
     assert {ours.tokenizer.vocabulary[i] for i in ours.tokenizer.reserved_ids} < {*pieces}
+
+
+@pytest.mark.peers
+def test_an_exported_shortlist_may_have_a_tab(tmp_path):
+    tokenizer = kt.Tokenizer.train(["ab\tcd ef"] * 9, 300)
+    size, tab = tokenizer.vocab_size, tokenizer.vocabulary.index("\t")
+    model = kt.Transformer(1, 16, 2, 16, size, size, output_bias=True)
+    model.build()
+    model.output_projection.bias.assign(50 * np.eye(size)[tab] + 99 * np.eye(size)[tab - 1])
+    kt.Translator(model, tokenizer, shortlist=frozenset({tab, 20})).export(tmp_path, "ctranslate2")
+    source = {"source": Sequences.of(tokenizer.encode(["ab"]))}
+    options = DecodingOptions(max_length=2)
+    [[(ids, _)]] = kt.Translator.load(tmp_path).engine.search(source, [0], options, False)
+    assert ids == [tab, tab]
