@@ -68,7 +68,7 @@ class Api:
         cors = self._origins.cors_headers(request.headers)
         try:
             if refusal := self._origins.refusal(request.headers):
-                raise web.HTTPForbidden(text=refusal)
+                raise web.HTTPForbidden(text=refusal.encode(errors="replace").decode())
             if self._is_closing:
                 raise web.HTTPServiceUnavailable(text="The server is shutting down")
             is_preflight = cors and request.method == "OPTIONS"

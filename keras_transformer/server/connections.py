@@ -113,6 +113,7 @@ class Connections:
         connection.request = request
         self._note_use(connection)
         try:
+            await asyncio.sleep(0)  # from Python 3.12, aiohttp runs pipelined requests in one go
             return await handler(request)
         finally:
             connection.request = None

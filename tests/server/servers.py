@@ -32,7 +32,7 @@ class Echo(Engine):
         self.gate, self.entered = threading.Event(), threading.Event()
         self.gate.set()
 
-    def search(self, sequences, rows, options, with_scores):
+    def search(self, sequences, rows, options, with_scores, alone=False):
         self.entered.set()
         assert self.gate.wait(WAIT)
         sources = map(sequences["source"].row, range(len(rows)))

@@ -98,11 +98,12 @@ def test_each_wait_for_a_caller_ends(url, monkeypatch):
         (POST + b"Cookie: " + b"secret" * 2000 + b"\r\n\r\n", 400, "over 8190 bytes"),
         (POST + b"Content-Length: secret\r\n\r\n", 400, "well-formed"),
         (POST + b"Transfer-Encoding: chunked\r\n\r\nsecret\r\n", 400, "Invalid request"),
+        (POST + b"Origin: http://\xff.example\r\n\r\n", 403, "not allowed"),
         (b"\x16\x03\x01secret", 400, "well-formed"),
         (POST + b"Content-Length: 9000000000\r\n\r\nsecret", 413, "340000"),
         (POST + b"Transfer-Encoding: chunked\r\n\r\nfffffff\r\n" + b"a" * 400_000, 413, "340000"),
     ],
-    ids="URL space header length chunk TLS huge endless".split(),
+    ids="URL space header length chunk origin TLS huge endless".split(),
 )
 def test_a_malformed_request_gets_json_and_is_not_logged(url, caplog, data, status, cause):
     with caplog.at_level(logging.INFO), connect(url, data) as caller:
@@ -118,7 +119,7 @@ def test_a_packed_body_is_not_unpacked(url):
 
 def test_a_fault_is_logged_without_the_text(caplog):
     translator = echo()
-    translator.engine.search = lambda *_: {}[text]
+    translator.engine.search = lambda *_, **__: {}[text]
     with serving({("en", "de"): Service(translator)}) as url:
         assert post(url, text := "secret").status_code == 500
     assert "KeyError" in caplog.text and text not in caplog.text

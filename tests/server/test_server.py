@@ -94,7 +94,7 @@ def test_a_repeated_sentence_is_searched_once(monkeypatch):
     translator, counts = echo(), []
     search = translator.engine.search
     monkeypatch.setattr(
-        translator.engine, "search", lambda *x: counts.append(len(x[1])) or search(*x)
+        translator.engine, "search", lambda *x, **_: counts.append(len(x[1])) or search(*x)
     )
     with serving({("en", "de"): Service(translator)}) as url:
         assert post(url, text := "Yes.\nNo.\n" * 999).json() == {"translatedText": text}
