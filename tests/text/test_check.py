@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import keras_transformer as kt
-from keras_transformer.text.preparation import check, sentences
+from keras_transformer.text.preparation import check, sentences, steps
 from keras_transformer.text.preparation.from_corpus import preparation_for
 from keras_transformer.text.reserved import TOKENS
 from keras_transformer.text.strings import PYTHON
@@ -208,3 +208,11 @@ def test_t5_is_split_and_checked_only_where_it_translates():
     for prefix, translates in {"": False, "summarize:": False, "translate English:": True}.items():
         rules = kt.Preparation.for_vocabulary(pieces, prefix)
         assert rules.check == rules.split_sentences == translates
+
+
+def test_an_endless_word_is_copied_and_a_repeated_letter_may_not_grow():
+    assert NUMBERS.translate([f"A {'a' * 625}"], lambda texts: texts) == [f"A {'a' * 625}"]
+    assert "aa" not in steps.prepare(PYTHON, NUMBERS, f"A {'a' * 625}").text
+    sources, results = PYTHON.array(["a" * 39] * 2), PYTHON.array(["a" * 40, "a" * 88])
+    faults = check.faults(PYTHON, NUMBERS, sources, results, PYTHON.full([2], check.NONE))
+    assert list(faults) == [check.NONE, check.GARBLED]

@@ -19,6 +19,7 @@ _NUMBER = r"\b\d{1,3}(?:\pZ\d{3})+\b(?:[.,]\d+)?|\p{Nd}+(?:[.,]\p{Nd}+|['’]\d{
 _QUANTITY = rf"^{NUMBER_SIGN}*(?:\d+(?:[.,'’ ]\d{{3}})*(?:[.,]\d+)?(?: ?[-–] ?|:)?)+{NUMBER_SIGN}*$"
 _LONGEST_LOOP = 8  # words
 _LONG_WORD = r"[A-Za-z\xc0-\x{5ff}]{18,}"
+_GROWTH_OF_A_LOOP = 1.4  # a source that repeats itself excuses no more than this
 _SLACK = 16  # bytes. The lengths of short texts vary more
 
 
@@ -37,10 +38,15 @@ def faults(ops: Strings, profile: Profile, sources: Array, results: Array, earli
     def invents(rows: Array) -> Array:
         return ops.has(ops.take(results, rows), r"\d") & ~ops.has(ops.take(sources, rows), r"\d")
 
+    def loops_by_itself(rows: Array) -> Array:
+        some = ops.take(sources, rows)
+        grown = relative_length(ops, some, ops.take(results, rows), profile.length_ratio or 1.0)
+        return ~_loops(ops, some, 2) | (grown > _GROWTH_OF_A_LOOP)
+
     has_changed = ops.among(ops.has(sources, profile.tokens.hint), changed)
     if not profile.adds_numbers:  # a model that changed a number may write that beside its span
         has_changed = has_changed | ops.among(has_changed_token(earlier), invents)
-    looping = ops.among(_loops(ops, results), lambda rows: ~_loops(ops, ops.take(sources, rows), 2))
+    looping = ops.among(_loops(ops, results), loops_by_itself)
     garbled = looping | ~_has_plausible_length(ops, profile, sources, results)
     return fault(ops, has_changed, garbled & (sources != ""))
 

@@ -1,8 +1,8 @@
 """The tokens that are no ordinary words, and whether a model may read them.
 
-Such a token has a digit, a symbol, a mark between letters, a capital inside, or a character that
-the model lacks. Its kind is its shape: "$8.40" is "$d.dd", and "config.yaml" is "aa.aa". A model
-reads only the kinds that its corpus taught it. All others travel as spans.
+Such a token has a digit, a symbol, a mark between letters, a capital inside, forty letters, or a
+character that the model lacks. Its kind is its shape: "$8.40" is "$d.dd", and "config.yaml" is
+"aa.aa". A model reads only the kinds that its corpus taught it. All others travel as spans.
 """
 
 from keras_transformer.text.patterns import APOSTROPHES, PUNCTUATION
@@ -33,9 +33,10 @@ _CODE_SIGN = r"[@#\\_=^|]"
 NUMBER_SIGN = r"[%‰°§±+~&\p{Sc}]"
 _GLUED = rf"(?:[^{_NO_WORD}]|{_CODE_SIGN}|{NUMBER_SIGN})"
 _SYMBOL = rf"[^\pL\pM\pN\pZ\pC{PUNCTUATION}{_RESERVED}]"
+_ENDLESS_WORD = r"[A-Za-z\xc0-\x{5ff}]{40,}"  # a key, a gene, or a finger that stayed on a letter
 # In a text without a match of this, every token is an ordinary word.
 _HINT = rf"[^\pL\pM {PUNCTUATION}]|[.:/][\pL.:/]|\p{{Ll}}\p{{Lu}}|[!?]{{2}}|\(\)|--|\B-[a-z]"
-_HINT += "|[:;]-?[()]|-[A-Z]{2}"
+_HINT += f"|[:;]-?[()]|-[A-Z]{{2}}|{_ENDLESS_WORD}"
 
 
 def _pattern(alphabet: str) -> str:
@@ -57,6 +58,7 @@ def _pattern(alphabet: str) -> str:
         rf"(?:{opens_number}|{start}(?:[^\PN{_UNSPACED_BLOCKS}]|{NUMBER_SIGN}))"
         rf"(?:{goes_on}|{quantity}|(?:-\w+)*[-–]\w*\d|-[A-Z]+\b)*",
         rf"(?:-*{_SYMBOL})+|\.{{2,}}|[!?]{{2,}}|-{{2,}}",
+        _ENDLESS_WORD,
     ]
     if alphabet:
         kinds.append(rf"[^\pZ\pC{alphabet}{APOSTROPHES}{_RESERVED}]")
