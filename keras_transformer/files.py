@@ -20,6 +20,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 STANDARD_INPUT, STANDARD_OUTPUT = 0, 1  # as file descriptors
 UNFINISHED = ".unfinished-"  # starts the name of what is being written
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_OPEN_STREAMS = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/")
 _TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -72,7 +73,7 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
     """Yield a temporary file, which replaces `path` only if the block ends without an error.
 
     An old file keeps its mode and owner, and a link is followed. A device or a pipe is yielded
-    as it is.
+    as it is. The file that a shell has opened as `/dev/stdout` is added to.
     """
     check_output(path)
     target = _real(path)
@@ -80,13 +81,18 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
         with _naming(path):
             yield Path(path)
         return
-    beside = os.access(target.parent, os.W_OK)
+    is_stream = str(path).startswith(_OPEN_STREAMS)
+    beside = os.access(target.parent, os.W_OK) and not is_stream
     folder = target.parent if beside else Path(tempfile.gettempdir())
     with _naming(path), _unfinished(folder, target.name) as temporary:
         temporary.touch(0o600 if target.exists() else 0o666)
         if beside and target.exists():
             _copy_permissions(target, temporary)
         yield temporary
+        if is_stream:
+            with open(temporary, "rb") as new, open(path, "ab") as file:
+                shutil.copyfileobj(new, file)
+            return
         _sync(temporary)
         try:
             os.replace(temporary, target)

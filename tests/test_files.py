@@ -179,3 +179,13 @@ mkdir small large; mount -t tmpfs -o size=16k none small; mount -t tmpfs none la
     error, *files = with_mounts(tmp_path, script).splitlines()
     assert error == "Error: small: No space left on device."
     assert "saved_model.pb" in files and not any(name.startswith(".") for name in files)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs /dev/fd")
+def test_a_file_that_the_shell_has_opened_is_added_to(tmp_path):
+    with open(tmp_path / "log", "a") as log:
+        print("old", file=log, flush=True)
+        with replacing_file(f"/dev/fd/{log.fileno()}") as path:
+            path.write_text("new\n")
+        print("last", file=log)
+    assert (tmp_path / "log").read_text() == "old\nnew\nlast\n" and names(tmp_path) == ["log"]

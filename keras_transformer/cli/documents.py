@@ -41,6 +41,7 @@ def translate_file(
     """Translate a PO, XLIFF, SRT, VTT, Markdown or HTML FILE, and keep its structure."""
     from keras_transformer.documents import formats, translation
 
+    output = "/dev/stdout" if output == "-" else output
     check_results(output, [model], file, options["glossary"], shortlist, *code)
     translation.check_same_format(file, output)
     text_options = take_text_options(options)
