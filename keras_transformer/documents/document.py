@@ -23,6 +23,7 @@ class Document:
     Attributes:
         segments: What there is to translate.
         kept: The number of translations that it already has.
+        attribute_lines: The line of each tag whose `alt`, `title` or the like stays untranslated.
         target_language: The language of its translations, if it says.
     """
 
@@ -30,6 +31,7 @@ class Document:
         self.name = name
         self.segments: list[Segment] = []
         self.kept = 0
+        self.attribute_lines: list[int] = []
         self.target_language = ""
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 import bisect
 import collections
-import html
+import html.entities
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -29,6 +29,7 @@ _ENDED_BY = {
     "li": ("li",),
     "option": ("option", "optgroup"),
 }
+_TEXT_ATTRIBUTES = ("alt", "title", "placeholder", "aria-label")
 _LISTS = ("ul", "ol", "menu", "dl", "table", "select")
 _IN_A_PARAGRAPH = _INLINE | {"br", "button", "label", "script"}
 
@@ -48,9 +49,10 @@ _TOKEN = re.compile(
     rf"|{_TAG}"
     r"|<!\[CDATA\[.*?(?:\]\]>|\Z)|<[!?/][^>]*+>?"
 )
+_WITHOUT_SEMICOLON = "|".join(name for name in html.entities.html5 if not name.endswith(";"))
 # A character reference, or a line end that may matter: a blank line, or one between sentences.
 _IN_TEXT = (
-    r"&(?:#\d{1,8}|#[xX][\da-fA-F]{1,8}|\w{2,32});"
+    rf"&(?:#\d{{1,8}};?|#[xX][\da-fA-F]{{1,8}};?|\w{{2,32}};|(?:{_WITHOUT_SEMICOLON})\b)"
     r"|(?P<cut>\r?\n[ \t\r]*\n\s*|(?<=[.!?])(?<!\b(?:\w|\p{Lu}\w\w?)\.)\r?\n\s*+(?=\p{Lu}))"
 )
 _VALUE = r"""\s*=\s*["']?([\w-]+)"""
@@ -106,6 +108,10 @@ def add_html(document: TextDocument, start: int, text: str, in_markdown: bool = 
         found = [token for _, token in run]
         typed = segments.joined(found)
         first, done = done, done + len(typed)
+        places = itertools.accumulate((len(segments.joined([x])) for x in found), initial=first)
+        document.attribute_lines += [
+            line_at(place) for place, x in zip(places, found, strict=False) if has_text_attribute(x)
+        ]
         if stays or not segments.has_words(found):
             continue
         first += len(typed) - len(typed.lstrip())
@@ -163,12 +169,24 @@ def _is_empty(tag: re.Match[str]) -> bool:
     return tag["name"].lower() in _VOID or tag[0].endswith("/>")
 
 
+def _attributes(tag: re.Match[str]) -> dict[str, list[str]]:
+    """The words of each one's value, in lower case."""
+    found = re.findall(_ATTRIBUTE, (tag["attributes"] or "").lower())
+    return {key: value.strip("\"'").split() for key, value in found}
+
+
+def has_text_attribute(part: str | Code) -> bool:
+    """Whether this is a tag with words for the reader in an attribute."""
+    tag = isinstance(part, Code) and _TOKEN.match(part.original)
+    values = _attributes(tag) if tag else {}
+    return any(segments.has_words(values.get(name, ())) for name in _TEXT_ATTRIBUTES)
+
+
 def _is_left_alone(tag: re.Match[str]) -> bool:
     """Whether this starts an element of code, or one that asks not to be translated."""
     if not tag["name"] or tag["end"] or _is_empty(tag):
         return False
-    attributes = re.findall(_ATTRIBUTE, tag["attributes"].lower())
-    values = {key: value.strip("\"'").split() for key, value in attributes}
+    values = _attributes(tag)
     refused = values.get("translate") == ["no"] or "notranslate" in values.get("class", ())
     return refused or tag["name"].lower() in _NOT_PROSE
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from keras_transformer.corpora.lines import decode_whole, read_whole
 from keras_transformer.documents import markdown_inline
-from keras_transformer.documents.document import MAX_DEPTH, TextDocument
-from keras_transformer.documents.html import add_html
+from keras_transformer.documents.document import TextDocument
+from keras_transformer.documents.html import add_html, has_text_attribute
+from keras_transformer.documents.markdown_blocks import blocks
 from keras_transformer.documents.segments import Parts
 from keras_transformer.files import PathLike
 
@@ -20,7 +21,7 @@ _NO_MARKDOWN = re.compile(
 )
 # Lines of a paragraph that direct a site's generator: MkDocs, VitePress, MDX, Jekyll, MyST…
 _DIRECTIVE = re.compile(
-    r"\[![A-Za-z]+\]|\[TOC\]$|:::|!!! |\?\?\?|===[+!]* \"|<<< |-+8<-+|///|\+\+\+|@(?:\[|include\b)"
+    r"\[![A-Za-z]+\]|\[TOC\]$|:::|<<< |-+8<-+|///|\+\+\+|@(?:\[|include\b)"
     r"|(?:\{[{%][^{}]*[%}]\}\s*)+$|\([\w.-]+\)=$"
     r"|import (?:.* from )?['\"]|export (?:const|default|function) "
 )
@@ -38,13 +39,7 @@ class Markdown(TextDocument):
         super().__init__(path, decode_whole(path, read_whole(path), encoding))
         self._env: dict[str, Any] = {}
         body = _NO_MARKDOWN.sub(lambda found: "\n" * found[0].count("\n"), self.text)
-        tokens = _blocks(body, self._env)
-        depth = 0
-        for token in tokens:  # first, so that a file past a limit is refused at once
-            depth += token.nesting * (token.tag in ("li", "blockquote") or "footnote" in token.type)
-            if token.map:
-                self.check_depth(token.map[0] + 1, depth)
-                self.check_length(token.map[0] + 1, token.content * (token.type == "inline"))
+        tokens = blocks(body, self._env, self)
         self._after_a_definition = {x.map[1] for x in tokens if x.type == "definition"}
         done = 0  # the end of the previous cell
         for before, token in itertools.pairwise(tokens[:1] + tokens):
@@ -80,6 +75,7 @@ class Markdown(TextDocument):
         marks = "" if kind == "cell" else self.text[self.starts[line] : span[0]]
         source, (first, *further) = self.text[slice(*span)], text.split("\n")
         parts = markdown_inline.parts_of(text, self._env)
+        self.attribute_lines += [line + 1 for x in parts if has_text_attribute(x)]
 
         def spellings(translation: Parts) -> Iterator[str]:
             for typed in markdown_inline.spellings(translation, parts):
@@ -96,7 +92,7 @@ class Markdown(TextDocument):
                 lines = [first, *(f"    {x}" for x in further)]
             else:
                 lines = typed.split("\n" + _indent(marks))
-            tokens = _blocks(self._in_its_block(line, lines, marks, kind), {})
+            tokens = blocks(self._in_its_block(line, lines, marks, kind), {})
             inline = (re.sub(r"\n +", "\n", x.content) for x in tokens if x.type == "inline")
             return (
                 [(token.type, token.tag) for token in tokens],
@@ -122,13 +118,6 @@ class Markdown(TextDocument):
         block = self.text[start : self.starts[stop] - 1]
         block = re.sub(rf"\n(?:[ \t]*>){{{quotes}}}", lambda x: x[0].replace(">", "\f"), block)
         add_html(self, start, block, in_markdown=True)
-
-
-def _blocks(text: str, env: dict[str, Any]) -> list[Any]:
-    # A list and its item are a level each. The parser drops what is deeper than it is told.
-    parser, tokens = markdown_inline.parser(2 * MAX_DEPTH + 4), list[Any]()
-    parser.block.parse(text, parser, env, tokens)
-    return tokens
 
 
 def _indent(marks: str) -> str:

@@ -8,7 +8,6 @@ from typing import Any
 
 from markdown_it import MarkdownIt, rules_inline
 from mdit_py_plugins.dollarmath import dollarmath_plugin
-from mdit_py_plugins.footnote import footnote_plugin
 
 from keras_transformer.documents import segments
 from keras_transformer.documents.html import left_alone_until
@@ -29,12 +28,10 @@ _AS_HTML = {"*": "em", "_": "em", "**": "strong", "__": "strong", "~~": "del"}
 
 
 @functools.cache
-def parser(nesting: int = 20) -> MarkdownIt:
+def _parser() -> MarkdownIt:
     """CommonMark with GitHub's additions, whose inline tokens remember how they were typed."""
-    markdown = MarkdownIt("commonmark", {"maxNesting": nesting, "inline_definitions": True})
-    markdown.enable(["table", "strikethrough"])
-    markdown.use(footnote_plugin).use(dollarmath_plugin, allow_space=False, allow_digits=False)
-    markdown.inline.ruler.disable(["footnote_inline", "footnote_ref"])
+    markdown = MarkdownIt("commonmark").enable("strikethrough")
+    markdown.use(dollarmath_plugin, allow_space=False, allow_digits=False)
     markdown.inline.ruler.before("escape", "left_alone", _left_alone)
     markdown.validateLink = lambda url: True  # type: ignore[method-assign]  # nothing is rendered
     for name in ("backticks", "autolink", "link", "image"):
@@ -90,7 +87,7 @@ def parts_of(text: str, env: dict[str, Any]) -> Parts:
 
 
 def _parts(text: str, env: dict[str, Any]) -> Iterator[str | Code]:
-    tokens = iter(parser().inline.parse(text, parser(), env, []))
+    tokens = iter(_parser().inline.parse(text, _parser(), env, []))
     for token in tokens:
         if token.type == "text":
             yield from _words(token.content)

@@ -104,6 +104,7 @@ class Syntax:
             [match[0] for match in found if match["placeholder"] and is_positional(match[0])],
             sorted(_summary(match) for match in found),
             [rest.count(sign) for sign in self._signs],
+            (text.startswith("\n"), text.endswith("\n")),  # msgfmt compares these
         )
 
     def _markup(self, text: str) -> Iterator[Any]:

@@ -14,6 +14,7 @@ _FORMS = {"open": "<{}>", "close": "</{}>", "word": "{{{}}}", "slot": "%{}d"}
 _OTHER_FORM = "<x{}/>"
 _STAND_IN = re.compile(r"(</?\d+>|<[xX]\d+/>|\{\d+\}|%\d+[dD])")
 _PLACEHOLDER = regex.compile(f"{patterns.PER_CENT}|({patterns.PLACEHOLDER})")
+_CLOSING_MARKS = re.compile(r"^[.,;:!?]+(?: +|$)")
 _NOT_IN_A_LINE = re.compile("[\0-\x1f\x85\u2028\u2029\ud800-\udfff\ufffe\uffff]+")
 
 
@@ -61,6 +62,10 @@ class Piece:
             texts[index : index + 2] = _spaced(code.kind, spaces[code], *texts[index : index + 2])
         texts[0] = texts[0].lstrip(" ")
         texts[-1] = texts[-1].rstrip(" ")
+        if codes and codes[0].kind == "break" and not texts[0]:  # a break belongs between words
+            texts[0], _, texts[1] = texts[1].partition(" ")
+        if codes and codes[-1].kind == "break" and not texts[-1]:
+            texts[-2], _, texts[-1] = texts[-2].rpartition(" ")
         if not any(map(str.strip, texts)):
             return None
         result = [*self._start, texts[0]]
@@ -92,8 +97,9 @@ def _differ_in_placeholders(source: str, translation: str) -> bool:
 def _spaced(kind: Kind, had: tuple[bool, bool], before: str, after: str) -> tuple[str, str]:
     """The texts round a tag, with a space between them on the side where the source `had` it."""
     has = before.endswith(" "), after.startswith(" ")
-    if kind == "break":
-        return before.rstrip(" "), after.lstrip(" ")
+    if kind == "break":  # no line starts with the punctuation of the one before
+        rest = _CLOSING_MARKS.sub("", after := after.lstrip(" "))
+        return before.rstrip(" ") + after.removesuffix(rest).rstrip(" "), rest
     if kind in ("word", "slot") or has == had or not any(has) or all(had):
         return before, after
     if kind == "mark" and not any(had):

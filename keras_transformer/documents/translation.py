@@ -9,7 +9,7 @@ from keras_transformer.corpora.glossary import read_glossary
 from keras_transformer.documents.document import Document
 from keras_transformer.documents.formats import SUFFIXES, read_document
 from keras_transformer.errors import InputError, TooLongError, name_lines
-from keras_transformer.files import PathLike, check_output, replacing_file
+from keras_transformer.files import PathLike, check_output, write_file
 
 _TEXTS_IN_A_CHUNK = 512
 
@@ -81,8 +81,13 @@ def translate_document(
             f"markup or the placeholders: {name_lines(sorted({line - 1 for line in left}))}.",
             stacklevel=2,
         )
-    with replacing_file(output) as temporary:
-        temporary.write_bytes(document.content())
+    if document.attribute_lines:
+        warnings.warn(
+            "Text in attributes, such as alt and title, is not translated: "
+            f"{name_lines(sorted({line - 1 for line in document.attribute_lines}))}.",
+            stacklevel=2,
+        )
+    write_file(output, document.content())
     return Counts(len(document.segments) - len(left), document.kept, len(left))
 
 

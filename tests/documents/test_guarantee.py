@@ -297,6 +297,8 @@ UNCLOSED = "<code>" * 160_000
         (".md", "<div>\n" + UNCLOSED, "line 2.*100 levels"),
         (".md", "> " * (MAX_DEPTH + 1) + "a", "line 1.*100 levels"),
         (".md", "".join("  " * i + "- a\n" for i in range(MAX_DEPTH + 20)), "line 101.*100 levels"),
+        (".md", "a\n\n" + "b\n" * 480_000, "line 3.*100,000 characters"),
+        (".md", "- " * 480_000 + "a", "line 1.*100 levels"),
         (".html", "<p>\n" + UNCLOSED, "line 2.*100 levels"),
         (".html", "<p>\n" + LONG, "line 2.*100,000 characters"),
         (".html", "a" + "<b>" * 160_000, "line 1.*100,000 characters"),

@@ -133,3 +133,19 @@ def test_text_between_sm_and_em_is_kept_wherever_the_em_stands(run):
     ]:
         found = targets(run, *(x.replace("[o]", "o") for x in sources))
         assert found == [x.replace("[o]", "ö") for x in sources]
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        ("x y <x1/> .", "x\ny."),
+        ("x y <x1/>", "x\ny"),
+        ("<x1/> x y", "x\ny"),
+        ("x <x1/> , y", "x,\ny"),
+        ("x <x1/>", ""),  # msgfmt would refuse that
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Left untranslated")
+def test_a_line_break_stays_between_words(run, written, expected):
+    [entry] = polib.pofile(run(".po", 'msgid "a\\nb"\nmsgstr ""', lambda _: written))
+    assert entry.msgstr == expected

@@ -13,7 +13,7 @@ def check(run, suffix, page):
 @pytest.mark.parametrize(
     "page",
     [
-        '<!DOCTYPE html>\r\n<TITLE>Gö</TITLE>\n<style>o > b {}</style><p title="o > o">Gö',
+        '<!DOCTYPE html>\r\n<TITLE>Gö</TITLE>\n<style>o > b {}</style><p class="o > o">Gö',
         "<script>if (a<b) go('</p>o')</script>gö<script/>gö<!-- no --> gö <?php echo 1 > o ?>",
         '<pre>o <pre>o</pre> o</pre><div translate="no"><div>o</div>o</div>gö',
         '<ul><li translate="no">No<ul><li>no</ul>no<li>Gö</ul><p>Twö</p>',
@@ -57,6 +57,9 @@ def test_a_page_declares_its_new_encoding_and_language(run):
         "{% highlight go %}\nno\n\nno\n{% endhighlight %}\nGö\n\n{{ no }} gö {{ no }}",
         "{{< highlight go >}}\nno\n{{< /highlight >}}\n\n{% if no %}\nGö\n{% endif %}",
         "> " * 100 + "gö",
+        '!!! note "No"\n\n    Gö\n\n\n    - Gö\n    - Tö\n\n    ```\n    no\n    ```\nGö\n\n    no',
+        '=== "No"\n\n    ???+ note\n        Gö\n\n            no\n=== "No"\n\n    | Gö |\n    |-|',
+        "- Gö\n\n    !!! note\n\n        Gö\n\n!!! note\n\nGö\n\n" + "- " * 200,
         # Examples 156 to 158, 163 and 165 of CommonMark 0.31.
         '<div id="foo"\n*ho*',
         "<div class\nfoo",
@@ -84,3 +87,14 @@ def test_a_link_keeps_a_text_of_its_own(run, written):
     ]:
         with pytest.warns(UserWarning, match="Left untranslated"):
             assert run(suffix, page, lambda _: written) == page
+
+
+def test_a_character_reference_may_lack_its_semicolon(run):
+    assert run(".html", "go&nbsp on &copy 2020 &#169 R&D") == "gö\xa0 ön © 2020 © R&amp;D"
+
+
+@pytest.mark.parametrize("suffix", [".html", ".md"])
+def test_text_in_attributes_stays_and_is_named(run, suffix):
+    page = '<p title="No">Gö</p>\n\n<img alt="">\n\nGö <img ALT=No> tö'
+    with pytest.warns(UserWarning, match="attributes.*lines 1(,| and) 5"):
+        check(run, suffix, page)
