@@ -6,7 +6,6 @@ No process has any setting of TensorFlow's, and the ratios are to CTranslate2's 
 end a sentence by themselves, so every system is held to the same number of tokens.
 """
 
-import argparse
 import json
 import shutil
 import sys
@@ -65,13 +64,10 @@ def write_vocabulary_map(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    turns.add_corpus_flag(parser)
+    parser = turns.sizes_parser(__doc__, list(SENTENCES))
     parser.add_argument(
         "--model", help="a `tiny` model trained on Multi30k (default: random weights)"
     )
-    parser.add_argument("--sizes", nargs="+", default=list(SENTENCES), choices=list(SENTENCES))
-    parser.add_argument("--rounds", type=int, default=5)
     arguments, _ = parser.parse_known_args()
     turns.describe_machine()
     pairs = turns.multi30k(arguments.multi30k, "train")

@@ -39,22 +39,32 @@ def ctranslate2(
     import sentencepiece
 
     pieces = sentencepiece.SentencePieceProcessor(model_file=str(folder / "source.spm"))
+    prefix = json.loads((folder / "export.json").read_text())["source_prefix"]
     translator = ctranslate2.Translator(
         str(folder), inter_threads=batches, intra_threads=threads, compute_type=kind
     )
 
     def translate(texts: list[str], beam: int, length: int | None) -> list[str]:
         results = translator.translate_batch(
-            [pieces.encode(text, out_type=str) for text in texts],
+            [pieces.encode(f"{prefix} {text}".lstrip(), out_type=str) for text in texts],
             beam_size=beam,
             use_vmap=mapped,
             max_batch_size=min(64, -(-len(texts) // batches)),
             min_decoding_length=length or 1,
-            max_decoding_length=length or 80,
+            max_decoding_length=length or 200,
         )
         return [pieces.decode(result.hypotheses[0]) for result in results]
 
     return translate
+
+
+def job(
+    translate: turns.Translate, singly: bool, texts: list[str], beam: int, length: int | None
+) -> float:
+    calls = [[text] for text in texts] if singly else [texts]
+    count = sum(len(translate(call, beam, length)) for call in calls)
+    turns.wait_for_compiling()
+    return count
 
 
 def main(system: str, folder: Path) -> None:
@@ -70,14 +80,8 @@ def main(system: str, folder: Path) -> None:
         "ct2_map": lambda: ctranslate2(folder / "map", usable_cores(), 1, mapped=True),
     }[system]()
 
-    def job(name: str, texts: list[str], beam: int, length: int | None) -> float:
-        calls = [[text] for text in texts] if name == "single" else [texts]
-        count = sum(len(translate(call, beam, length)) for call in calls)
-        turns.wait_for_compiling()
-        return count
-
     jobs = json.loads((folder / "jobs.json").read_text())
-    turns.serve({name: functools.partial(job, name, **spec) for name, spec in jobs.items()})
+    turns.serve({x: functools.partial(job, translate, x == "single", **jobs[x]) for x in jobs})
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Training speed beside PyTorch's nn.Transformer and keras-hub's layers, on the same batches."""
 
-import argparse
 import dataclasses
 import json
 import sys
@@ -32,11 +31,8 @@ def write_shape(folder: Path, size: str, tokenizer: kt.Tokenizer) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    turns.add_corpus_flag(parser)
+    parser = turns.sizes_parser(__doc__, list(STEPS))
     parser.add_argument("--keras-hub-python", default=".venv-keras-hub/bin/python")
-    parser.add_argument("--sizes", nargs="+", default=list(STEPS), choices=list(STEPS))
-    parser.add_argument("--rounds", type=int, default=5)
     arguments, _ = parser.parse_known_args()
     turns.describe_machine()
     pairs = turns.multi30k(arguments.multi30k, "train")

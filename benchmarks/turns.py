@@ -113,6 +113,15 @@ def add_corpus_flag(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def sizes_parser(description: str, sizes: list[str]) -> argparse.ArgumentParser:
+    """The flags of a benchmark that runs on Multi30k at several sizes of model."""
+    parser = argparse.ArgumentParser(description=description)
+    add_corpus_flag(parser)
+    parser.add_argument("--sizes", nargs="+", default=sizes, choices=sizes)
+    parser.add_argument("--rounds", type=int, default=5)
+    return parser
+
+
 def multi30k(folder: Path | None, split: str) -> list[tuple[str, str]]:
     """The English-German pairs of "train" or "val"."""
     from keras_transformer.corpora.datasets import load_dataset
