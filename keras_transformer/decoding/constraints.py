@@ -65,7 +65,7 @@ def best_allowed(problem: Problem, logits: tf.Tensor, so_far: Hypotheses, k: int
         update = tf.tensor_scatter_nd_update
         return update(best[0], rows, values), update(best[1], rows, tokens)
 
-    return when(any_required, with_required, best)
+    return when(any_required, with_required, best, problem.on_cpu)
 
 
 def forbid(problem: Problem, logits: tf.Tensor, so_far: Hypotheses) -> tf.Tensor:

@@ -69,8 +69,23 @@ def _without_done(batch: Batch, beam_size: int) -> Batch:
     return kept._replace(state=State(batch.state.per_hypothesis, kept.state.per_sentence))
 
 
-def when(condition: Any, function: Callable[[], T], otherwise: T) -> T:
-    """`tf.cond`, as a loop of one turn or none. One thread can run a loop, but not a branch."""
+def single_threaded() -> Any:
+    """In this block a loop is traced so as not to be inlined, and a graph is run by one thread."""
+    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
+
+
+def users_code(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, traced as usual even there. Its own `tf.function` calls would fail or hang."""
+    return tf.experimental.function_executor_type("DEFAULT")(function)
+
+
+def when(condition: Any, function: Callable[[], T], otherwise: T, on_cpu: bool = True) -> T:
+    """`tf.cond`. For a CPU it is a loop of one turn or none: one thread cannot run a branch.
+
+    That loop runs whole on the device of the weights that it uses, and oneDNN is not put into it.
+    """
+    if not on_cpu:
+        return tf.cond(condition, function, lambda: otherwise)
     shapes: list[tf.TensorShape] = []
 
     def turn(*_: Any) -> tuple[bool, T]:
@@ -81,7 +96,8 @@ def when(condition: Any, function: Callable[[], T], otherwise: T) -> T:
     any_size = tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), otherwise)
     otherwise = tf.nest.map_structure(tf.compat.v1.placeholder_with_default, otherwise, any_size)
     invariants = tf.TensorShape([]), any_size
-    result = tf.while_loop(lambda go, _: go, turn, (condition, otherwise), invariants)[1]
+    with single_threaded():
+        result = tf.while_loop(lambda go, _: go, turn, (condition, otherwise), invariants)[1]
     for tensor, shape in zip(tf.nest.flatten(result), shapes, strict=False):
         tensor.set_shape(shape)  # `otherwise` must fit these too, if it can be the result
     return result

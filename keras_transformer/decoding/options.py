@@ -46,6 +46,8 @@ class DecodingOptions:
         logits_processor: A rule of your own, `f(ids, logits) -> logits` in tensors. It gets each
             hypothesis's tokens so far, from the start token on, and the logits of the next one.
             -inf bans a token. Probabilities and scores are those of the logits that it returns.
+            It comes after the repetition penalty and before the other controls, and does not apply
+            to a prefix or a prompt. A sentence with no token left gets no ids and a score of -inf.
         shortlist: The ids of the only tokens to consider beside the end token, as
             `Translator.make_shortlist` finds them. Probabilities are then shares of their sum.
         use_cache: Keep keys and values between steps. Off, each step reads the whole output again.

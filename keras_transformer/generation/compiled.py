@@ -14,11 +14,12 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.decoding.problem import Result
-from keras_transformer.generation import cache_check, graphs
+from keras_transformer.generation import graphs
 from keras_transformer.generation.search import Search
 from keras_transformer.protocols import DecoderModel
+from keras_transformer.serialization.quantized import quantized_parts
 
-CALLS_BEFORE_COMPILING = 5  # with the same options. A short script does not pay for it
+CALLS_BEFORE_COMPILING = 16  # with the same options. A short script does not pay for it
 MOST_COMPILED = 12  # for one model, since TensorFlow never frees one
 _LENGTHS = 16, 32, 64  # of a padded source. Beyond those, a cache of fixed size costs too much
 _MOST_TOKENS = 2 * _LENGTHS[-1]
@@ -34,7 +35,7 @@ class CompiledSearches:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._state: Any = None  # of the model, for which the others hold
+        self._traced: graphs.TracedGraphs | None = None  # is replaced when the model changes
         self._calls: collections.Counter[Search] = collections.Counter()
         self._graphs: dict[tuple[Search, int], Any] = {}  # None until it is ready, or if it failed
         self._jobs: collections.deque[Callable[[], None]] = collections.deque()
@@ -58,9 +59,11 @@ class CompiledSearches:
 
     def _find(self, model: DecoderModel, search: Search, source: Any, padded: np.ndarray) -> Any:
         traced, key = graphs.graphs_of(model), (search, padded.shape[1])
+        if traced.has_classes:  # a user's code must not run at a time that the user did not choose
+            return None
         with self._lock:
-            if self._state != (state := (traced, traced.checked_weights)):
-                self._state, self._graphs = state, {}
+            if self._traced is not traced:
+                self._traced, self._graphs = traced, {}
             if key in self._graphs or self._count >= MOST_COMPILED:
                 return self._graphs.get(key)
             if len(self._calls) > 1000:
@@ -69,12 +72,8 @@ class CompiledSearches:
             if self._calls[search] < CALLS_BEFORE_COMPILING:
                 return None
             ready, self._graphs[key], self._count = self._graphs, None, self._count + 1
-        # Looked up here: only a caller's thread may note the model's settings, as tracing does.
         usual = graphs.bind(model, search, {"source": source})
-        has_classes = bool(traced.custom_classes)
-        self._later(
-            lambda: ready.update({key: _compile(model, search, padded, usual, has_classes)})
-        )
+        self._later(lambda: ready.update({key: _compile(model, search, padded, usual)}))
         return None
 
     def _later(self, job: Callable[[], None]) -> None:
@@ -102,20 +101,16 @@ def _suits_xla(search: Search) -> bool:
 
 
 def _compile(
-    model: DecoderModel,
-    search: Search,
-    padded: np.ndarray,
-    usual: Callable[[], Result],
-    has_classes: bool,
+    model: DecoderModel, search: Search, padded: np.ndarray, usual: Callable[[], Result]
 ) -> Any:
     """The compiled graph, if there can be one and it gives the `usual` result."""
+    if model.compute_dtype != "float32" or quantized_parts(model):
+        return None  # XLA rounds otherwise, and with so few bits that would change some texts
     fixed = dataclasses.replace(search, fixed_shapes=True)
     try:
-        if has_classes and cache_check.cache_fault(model, fixed_capacity=True):
-            return None
         graph = graphs.trace(model, fixed, {"source": padded})
         found, wanted = graph(tf.constant(padded)), usual()
-    except Exception:  # this TensorFlow has no XLA, or XLA lacks an operation of a user's layer
+    except tf.errors.OpError:  # this build of TensorFlow has no XLA for the device
         return None
     same_ids = np.array_equal(found.ids[:, :, : wanted.ids.shape[2]], wanted.ids)
     return graph if same_ids and np.allclose(found.scores, wanted.scores, atol=0.01) else None

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import tensorflow as tf
 
-from keras_transformer.decoding.loop import when
+from keras_transformer.decoding.loop import single_threaded, when
 from keras_transformer.decoding.problem import Result
 from keras_transformer.protocols import DecoderModel
 
@@ -36,7 +36,7 @@ def by_device(model: DecoderModel, function: Callable[[bool], T]) -> T:
         with tf.control_dependencies([tf.convert_to_tensor(_a_weight(model))]):
             return tf.raw_ops.DeviceIndex(device_names=["CPU"])
 
-    index = _in_one_piece(device_index, tf.constant(0))
+    index = when(True, device_index, tf.constant(0))
     return tf.cond(index == 0, lambda: function(True), lambda: function(False))
 
 
@@ -56,18 +56,20 @@ def trace_for_cpu(search: Callable[..., Result], specs: Specs) -> Callable[..., 
     def nothing() -> Result:
         return Result(tf.zeros([0, 0, 0], tf.int32), tf.zeros([0, 0]))
 
-    graph = trace(lambda *tensors: _in_one_piece(lambda: search(*tensors), nothing()), specs)
+    graph = trace(lambda *tensors: when(True, lambda: search(*tensors), nothing()), specs)
+    if _spans_devices(graph):
+        return trace(search, specs)
     if _needs_more_threads(graph):
         return graph
 
     def on_one_thread(*tensors: tf.Tensor) -> Result:
-        with _single_threaded():
+        with single_threaded():
             return graph(*tensors)
 
     # One thread would wait for ever for a tensor from another device, so those go over first.
     @tf.function(input_signature=specs, autograph=False)
     def beside_the_weights(*tensors: tf.Tensor) -> Result:
-        return _in_one_piece(lambda: on_one_thread(*tensors), nothing())
+        return when(True, lambda: on_one_thread(*tensors), nothing())
 
     def call(*tensors: tf.Tensor) -> Result:
         is_safe = tf.executing_eagerly() and len(tf.config.list_logical_devices()) == 1
@@ -76,30 +78,26 @@ def trace_for_cpu(search: Callable[..., Result], specs: Specs) -> Callable[..., 
     return call
 
 
-def _single_threaded() -> Any:
-    return tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")
-
-
-def _in_one_piece(function: Callable[[], T], like: T) -> T:
-    """`function()`, as the body of a loop that runs once and that TensorFlow does not inline.
-
-    Such a body runs whole on the device of the weights that it uses, and oneDNN is not put into it.
-    """
-    with _single_threaded():
-        return when(True, function, like)
+def _spans_devices(graph: Any) -> bool:
+    """Whether it may: a table or an int32 variable stays on the CPU when the weights do not."""
+    handles = [x for x in graph.captured_inputs if x.dtype == tf.resource]
+    movable = [x for x in graph.variables if x.dtype not in (tf.int32, tf.string)]
+    return len(handles) > len(movable) or len({x.device for x in handles}) > 1
 
 
 def _needs_more_threads(graph: Any) -> bool:
-    """Whether a user's code has added a branch, a `tf.function` or a call back into Python.
+    """Whether a user's code has added a branch, a loop, a `tf.function` or a call into Python.
 
     Each would wait for a second thread of the pool, and with every thread waiting none would come.
     """
-    return any(
-        "PyFunc" in node.op or any(x.HasField("func") or x.list.func for x in node.attr.values())
-        for function in graph.graph.as_graph_def().library.function
-        for node in function.node_def
-        if not node.op.endswith("While")
-    )
+
+    def needs_one(node: Any) -> bool:
+        if node.op.endswith("While"):
+            return "_lower_using_switch_merge" in node.attr  # it is inlined, and so not ours
+        return "PyFunc" in node.op or any(x.func.name or x.list.func for x in node.attr.values())
+
+    functions = graph.graph.as_graph_def().library.function
+    return any(needs_one(node) for function in functions for node in function.node_def)
 
 
 def in_turn(function: Callable[[tf.Tensor], T], count: Any, empty: T) -> T:
@@ -132,6 +130,9 @@ def side_by_side(function: Callable[[tf.Tensor], T], count: Any, threads: Any) -
     return results.rebatch(2**40).get_single_element()
 
 
-def with_threads(graph: Callable[..., T], specs: Specs, threads: int) -> Callable[..., T]:
-    """`graph`, each of whose operations uses no more than `threads` cores."""
-    return trace(lambda *tensors: side_by_side(lambda _: graph(*tensors), 1, threads), specs)
+def with_threads(graph: Callable[..., T], specs: Specs) -> Callable[..., T]:
+    """`graph` with a further first argument: the most cores that each operation may use."""
+    return trace(
+        lambda threads, *tensors: side_by_side(lambda _: graph(*tensors), 1, threads),
+        [tf.TensorSpec([], tf.int32), *specs],
+    )

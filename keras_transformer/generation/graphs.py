@@ -1,11 +1,12 @@
 """The graphs that have been traced for a model, and running a search as one."""
 
 import collections
+import concurrent.futures
 import dataclasses
 import functools
 import threading
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -20,10 +21,11 @@ from keras_transformer.generation.search import Mode, Search
 from keras_transformer.generation.steps import first_source, has_encoder, has_own_encoder
 from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.protocols import DecoderModel
-from keras_transformer.runtime import reuse_freed_memory
+from keras_transformer.runtime import reuse_freed_memory, threads_for_each
 from keras_transformer.serialization.overrides import custom_classes, has_replaced_method
 
 MAX_GRAPHS = 16  # for one model. Each takes tens of megabytes
+T = TypeVar("T")
 
 
 class _Slot:
@@ -47,7 +49,7 @@ class TracedGraphs:
         self._lock = threading.Lock()
         self._slots: collections.OrderedDict[Hashable, _Slot] = collections.OrderedDict()
         self._layers = keras_internals.all_layers(model)
-        self._has_classes = bool(custom_classes(model))
+        self.has_classes = bool(custom_classes(model))
         self.note_settings()
 
     @property
@@ -60,7 +62,7 @@ class TracedGraphs:
         self._settings = self._current_settings()
 
     def _current_settings(self) -> Hashable:
-        has_custom = self._has_classes or any(map(has_replaced_method, self._layers))
+        has_custom = self.has_classes or any(map(has_replaced_method, self._layers))
         parts = tuple(keras_internals.count_parts(self._layers))
         return parts, fingerprint(self._layers[0]) if has_custom else None
 
@@ -121,6 +123,19 @@ def run(
     )
 
 
+def on_all_cores(
+    search_batch: Callable[[Any, int | None], T], batches: Sequence[Any], workers: int
+) -> list[T]:
+    """`search_batch(batch, threads)` for each of `batches`, and for `workers` of them at once.
+
+    The operations of one step are too small to keep every core busy, and batches are not.
+    """
+    if (workers := min(workers, len(batches))) <= 1:
+        return [search_batch(batch, None) for batch in batches]
+    with concurrent.futures.ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(search_batch, batches, [threads_for_each(workers)] * len(batches)))
+
+
 def bind(
     model: DecoderModel, search: Search, inputs: dict[str, Any], threads: int | None = None
 ) -> Callable[[], Result]:
@@ -133,8 +148,8 @@ def bind(
     graph = graphs.get(key, lambda: trace(model, search, inputs))
     if threads is None:
         return functools.partial(graph, *tensors)
-    limited = graphs.get((*key, threads), lambda: devices.with_threads(graph, specs, threads))
-    return functools.partial(limited, *tensors)
+    limited = graphs.get((*key, "limited"), lambda: devices.with_threads(graph, specs))
+    return functools.partial(limited, tf.constant(threads), *tensors)
 
 
 def trace(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Callable[..., Result]:

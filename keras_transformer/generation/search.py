@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.decoding.beam import beam_search
 from keras_transformer.decoding.greedy import greedy_search
+from keras_transformer.decoding.loop import users_code
 from keras_transformer.decoding.options import DecodingOptions, LogitsProcessor, Numbers
 from keras_transformer.decoding.problem import Problem, Result, SpecialTokens, State, Step
 from keras_transformer.decoding.shortlist import Shortlist
@@ -187,8 +188,7 @@ def _noise(inputs: dict[str, Any], positions: int, padding: Any, width: Any) -> 
 def _checked(processor: LogitsProcessor) -> LogitsProcessor:
     """A user's processor, which may branch on tensors, and must return logits like its own."""
 
-    # A `tf.function` in it must not be traced for the executor of devices.py: it would hang.
-    @tf.experimental.function_executor_type("DEFAULT")
+    @users_code
     def checked(ids: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         try:
             result = processor(ids, logits)

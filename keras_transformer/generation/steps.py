@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeGuard
 import keras
 import tensorflow as tf
 
-from keras_transformer.decoding.loop import when
+from keras_transformer.decoding.loop import users_code, when
 from keras_transformer.decoding.problem import State, Step
 from keras_transformer.decoding.shortlist import Shortlist
 from keras_transformer.keras_internals import get_keras_mask, with_keras_mask
@@ -49,6 +49,7 @@ def with_masks(source: Any, keep: dict[int, tf.Tensor]) -> Any:
     return keras.tree.pack_sequence_as(source, tensors)
 
 
+@users_code
 def encode(model: EncoderDecoderModel, source: Any) -> dict[str, tf.Tensor]:
     """The keyword arguments with which `model.decode` reads `source`."""
     output = model.encoder(source)
@@ -61,6 +62,7 @@ def encode(model: EncoderDecoderModel, source: Any) -> dict[str, tf.Tensor]:
     }
 
 
+@users_code
 def logits_of(
     model: DecoderModel, ids: tf.Tensor, source: dict[str, tf.Tensor], **cached: Any
 ) -> tf.Tensor:
@@ -89,6 +91,7 @@ def whole_model_step(
 ) -> tuple[Step, State]:
     """A step that calls the model on the source and all tokens so far, exactly as in training."""
 
+    @users_code
     def step(ids: tf.Tensor, t: tf.Tensor, state: State) -> tuple[tf.Tensor, State]:
         source = with_masks(*_for_each_hypothesis(state.per_sentence, ids))
         return tf.cast(model((source, ids[:, : t + 1]))[:, -1], tf.float32), state
@@ -179,7 +182,7 @@ def cached_step(
     if isinstance(length, int):
         read = read_prompt() if length else past
     else:
-        read = when(length > 0, read_prompt, past)
+        read = when(length > 0, read_prompt, past, on_cpu)
     return step, State((read,) if padding is None else (read, for_each_beam(padding)), per_sentence)
 
 

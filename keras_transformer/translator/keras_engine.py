@@ -1,6 +1,5 @@
 """Running a Keras model in our own graph: in batches of like length, on all cores."""
 
-import concurrent.futures
 import dataclasses
 import os
 from collections.abc import Sequence
@@ -23,7 +22,6 @@ from keras_transformer.model import Transformer
 from keras_transformer.runtime import (
     MOST_THREADS,
     require_tensorflow,
-    threads_for_each,
     usable_cores,
 )
 from keras_transformer.text.tokenizers.tokenizer import Tokenizer
@@ -78,7 +76,7 @@ class KerasEngine(Engine):
         results: list[Found] = [[([], 0.0)] for _ in rows]
         places = np.asarray(rows, np.int64).astype(np.int32)
 
-        def translate_batch(batch: np.ndarray, threads: int | None = None) -> None:
+        def translate_batch(batch: np.ndarray, threads: int | None) -> None:
             inputs = {name: s.select(batch).padded(pad_id) for name, s in sequences.items()}
             inputs |= sampling_inputs(options, places[batch])
             if alone and len(rows) == len(inputs) == 1:
@@ -97,14 +95,7 @@ class KerasEngine(Engine):
         shares = 1 if plan.fixed_shapes else workers  # XLA compiles for each size of batch
         wanted, budget = np.flatnonzero(lengths > 1), batch_tokens(model, options, on_cpu)
         batches = list(by_length(width * lengths, wanted, budget, shares))
-        if min(workers, len(batches)) <= 1:
-            for batch in batches:
-                translate_batch(batch)
-            return results
-        # The operations of one step are too small to keep every core busy, and batches are not.
-        threads = threads_for_each(workers) if len(batches) > shares > 1 else None
-        with concurrent.futures.ThreadPoolExecutor(workers) as pool:
-            list(pool.map(translate_batch, batches, [threads] * len(batches)))
+        graphs.on_all_cores(translate_batch, batches, workers)
         return results
 
     def teacher_forced(self, sources: Sequences, targets: Sequences) -> TeacherForced:

@@ -4,9 +4,10 @@ import threading
 
 import pytest
 import tensorflow as tf
-from helpers import MODEL, PHRASES, python, randomize
+from helpers import MODEL, PHRASES, python, small_model
 
 import keras_transformer as kt
+from keras_transformer.decoding.problem import Result
 from keras_transformer.generation import compiled, graphs
 from keras_transformer.generation.compiled import CALLS_BEFORE_COMPILING, CompiledSearches
 
@@ -34,20 +35,13 @@ def is_compiled(translator, text=TEXT, **options):
     return not calls
 
 
-def with_attention(tokenizer, cls):
-    size = tokenizer.vocab_size
-    model = kt.Transformer(1, 16, 2, 16, size, size, attention_cls=cls)
-    model.build()
-    return kt.Translator(randomize(model), tokenizer, preparation=kt.Preparation(enabled=False))
-
-
 def test_no_caller_waits_and_the_text_stays_the_same(monkeypatch):
     translator, go_on, compile_now = kt.Translator.load(MODEL), threading.Event(), compiled._compile
     monkeypatch.setattr(compiled, "_compile", lambda *x: go_on.wait(60) and compile_now(*x))
     texts = [*PHRASES, "Tom will read {title} at 17:45.", ""]
     wanted = translator.translate_with_confidence(texts)
-    assert [translator.translate_with_confidence([x])[0].text for x in texts[:12]] == [
-        x.text for x in wanted[:12]
+    assert [translator.translate_with_confidence([x])[0].text for x in texts[:20]] == [
+        x.text for x in wanted[:20]
     ]
     thread = CompiledSearches.of(translator.model).thread
     assert thread.is_alive()
@@ -81,43 +75,44 @@ def test_varied_options_compile_only_so_many_searches(monkeypatch):
     assert len(jobs) == compiled.MOST_COMPILED
 
 
-def test_a_subclass_is_compiled_and_follows_its_settings(translator):
-    class Sharper(kt.MultiHeadAttention):
-        sharpness = 1.0
-
-        def attend(self, q, k, v, mask):
-            return super().attend(q * self.sharpness, k, v, mask)
-
-    own = with_attention(translator.tokenizer, Sharper)
-    warm(own)
-    before = own.translate([TEXT])
-    assert is_compiled(own)
-    Sharper.sharpness = -30.0
-    assert own.translate([TEXT]) == own.translate([TEXT], jit_compile=False) != before
+class Remembering(kt.MultiHeadAttention):
+    def attend(self, q, k, v, mask):
+        output, self.last_weights = super().attend(q, k, v, mask)
+        return output, self.last_weights
 
 
-def counts_its_keys(self, q, k, v, mask):  # which a cache of fixed size, and padding, both change
-    return kt.MultiHeadAttention.attend(self, q, k, v * tf.cast(tf.shape(k)[2], v.dtype), mask)
+@pytest.mark.parametrize("options", [{"attention_cls": Remembering}, {"dtype": "mixed_bfloat16"}])
+def test_a_subclass_and_half_precision_keep_the_usual_search(translator, options):
+    model = small_model(translator.tokenizer.vocab_size, **options)
+    own = kt.Translator(model, translator.tokenizer)
+    warm(own, max_length=3)
+    assert not is_compiled(own, max_length=3)
 
 
-def counts_the_source(self, q, k, v, mask):
-    attend = counts_its_keys if self.is_cross_attention else kt.MultiHeadAttention.attend
-    return attend(self, q, k, v, mask)
+def no_xla(_):
+    raise tf.errors.UnimplementedError(None, None, "Could not find a compiler")
 
 
-def calls_python(self, q, k, v, mask):  # which XLA cannot compile
-    v = tf.ensure_shape(tf.numpy_function(lambda x: 2 * x, [v], v.dtype), v.shape)
-    return kt.MultiHeadAttention.attend(self, q, k, v, mask)
+def other_ids(_):
+    return Result(tf.fill([1, 1, 99], 7), tf.zeros([1, 1]))
 
 
-@pytest.mark.parametrize("attend", [counts_the_source, calls_python])
-def test_a_subclass_that_xla_would_change_keeps_the_usual_search(translator, attend):
-    own = with_attention(
-        translator.tokenizer, type("Own", (kt.MultiHeadAttention,), {"attend": attend})
-    )
-    before = own.translate_n_best([TEXT], 1)
-    warm(own)
-    assert not is_compiled(own) and own.translate_n_best([TEXT], 1) == before
+@pytest.mark.parametrize("graph", [no_xla, other_ids])
+def test_so_does_a_model_whose_compiled_search_fails_or_differs(monkeypatch, graph):
+    translator = kt.Translator.load(MODEL)
+    before = translator.translate([TEXT])
+    monkeypatch.setattr(graphs, "trace", lambda *_: graph)
+    warm(translator)
+    assert not is_compiled(translator) and translator.translate([TEXT]) == before
+
+
+def test_a_compiled_search_follows_the_weights():
+    translator = kt.Translator.load(MODEL)
+    warm(translator)
+    before = translator.translate([TEXT])
+    translator.model.set_weights([0.5 * w for w in translator.model.get_weights()])
+    assert is_compiled(translator)
+    assert translator.translate([TEXT]) == translator.translate([TEXT], jit_compile=False) != before
 
 
 @pytest.mark.slow

@@ -109,6 +109,58 @@ def test_the_weights_and_the_source_may_be_on_different_devices(tmp_path):
             np.testing.assert_array_equal(kt.generate(other, source, 2, 3).ids, wanted)
 
 
+@pytest.mark.parametrize("options", [{"beam_size": 4}, {"sample": True, "seed": 3, "n_best": 4}])
+def test_a_batch_in_parts_gives_what_it_does_whole(monkeypatch, options):
+    (source, prefix), _ = random_batch(rows=25)
+    source[:9, 2:] = 0  # so that the parts have different limits
+    found, model, run = [], small_model(), graphs.run
+    monkeypatch.delenv("TF_NUM_INTRAOP_THREADS")
+    for cores, wanted in ((1, {None}), (3, {1})):
+        seen = set()
+        monkeypatch.setattr(graphs, "run", lambda *x, s=seen: s.add([*x, None][3]) or run(*x))
+        monkeypatch.setattr("keras_transformer.runtime._threads", cores)
+        found.append(kt.generate_n_best(model, source, 2, 3, prefix_ids=prefix[:, 1:2], **options))
+        assert seen == wanted
+    np.testing.assert_array_equal(found[0].ids, found[1].ids)
+    np.testing.assert_allclose(found[0].scores, found[1].scores, atol=1e-5)
+
+
+@tf.function
+def with_a_branch(q):
+    return 2 * q if tf.reduce_max(q) > -1e9 else q
+
+
+def with_a_loop(q):
+    return tf.while_loop(lambda i, _: i < 1, lambda i, x: (i + 1, 2 * x), (0, q))[1]
+
+
+@pytest.mark.parametrize("double", [with_a_branch, with_a_loop])
+def test_a_subclass_may_have_control_flow_of_its_own(double):
+    def with_queries(change):
+        class Own(kt.MultiHeadAttention):
+            def attend(self, q, k, v, mask):
+                return super().attend(tf.ensure_shape(change(q), q.shape), k, v, mask)
+
+        return small_model(attention_cls=Own)
+
+    model, plain = with_queries(double), with_queries(lambda q: 2 * q)
+    plain.set_weights(model.get_weights())
+    found, wanted = (kt.generate(x, [[5, 6, 7]], 2, 3, max_length=5) for x in (model, plain))
+    np.testing.assert_allclose(found.scores, wanted.scores, atol=1e-5)
+
+
+def test_a_rule_may_read_a_table_on_another_device_than_the_weights():
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer([2, 6], [6, 7]), 9)
+    with tf.device("CPU:1"):
+        model = small_model()
+
+    def rule(ids, logits):
+        return logits + 99 * tf.one_hot(table.lookup(ids[:, -1]), 12)
+
+    found = kt.generate(model, [[5]], 2, 3, max_length=3, logits_processor=rule)
+    assert found.ids.numpy().tolist() == [[6, 7, 9]]
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads the log of oneDNN for x86")
 def test_onednn_plans_nothing_for_a_search_live_or_exported(tmp_path):
     settings = {"TF_ENABLE_ONEDNN_OPTS": "1", "ONEDNN_VERBOSE": "1", "CUDA_VISIBLE_DEVICES": ""}
