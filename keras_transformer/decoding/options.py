@@ -53,7 +53,7 @@ class DecodingOptions:
         use_cache: Keep keys and values between steps. Off, each step reads the whole output again.
         jit_compile: Compile the search with XLA, once for each power of two of the batch size and
             of the length. That takes seconds, and then halves the wait for a single sentence.
-            Unless it is False, a `Translator` compiles for single sentences in the background.
+            Unless it is False, a `Translator` of the shipped layers does so in the background.
     """
 
     beam_size: int = 1
