@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from keras_transformer.translator.attention_maps import AttentionMaps
 
 # From a letter or digit to the last one before a space, as in a URL. Any other character stands
-# alone, and so does one of the scripts that have no spaces.
-_ALONE = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}，！？：；—"
-_WORD = regex.compile(rf"[^\W{_ALONE}](?:[^\s{_ALONE}]*[^\W{_ALONE}])?|(?=\S)\X")
+# alone, and so do a tag and a character of the scripts that have no spaces.
+_ALONE = r"\p{scx=Han}\p{scx=Hiragana}\p{scx=Katakana}\p{Thai}\p{Lao}\p{Khmer}，！？：；—<>"
+_WORD = regex.compile(rf"</?\w[^<>]*>|[^\W{_ALONE}](?:[^\s{_ALONE}]*[^\W{_ALONE}])?|(?=\S)\X")
 
 
 def word_attention(text: str, maps: "AttentionMaps") -> dict[str, Any]:

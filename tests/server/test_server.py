@@ -305,6 +305,11 @@ def test_attention_has_the_words_as_typed(url, translator, words):
     assert "".join(answer["target"]) == translator.attention(words).translation.replace(" ", "")
 
 
+def test_attention_has_a_tag_as_a_word_of_its_own(url):
+    answer = post(url, "Tom <b>sings</b>", "zh", "attention").json()
+    assert answer["source"] == ["Tom", "<b>", "sings", "</b>"]
+
+
 def test_a_words_weight_is_that_of_its_pieces():
     source = [" na", "ï", None, "ve", " ", "€", None, None, " Katze", ""]
     weights = np.arange(10.0)
