@@ -90,11 +90,13 @@ def _kind_of(path: PathLike, encoding: str, format: str | None) -> str:
         return "xlsx"
     head, _ = decode_head(start, encoding)
     first = next((x for x in map(str.strip, head.splitlines()) if x and x[0] != "#"), "")
+    is_po = re.match(r'(?:\s*+#[^\r\n]*+)*+\s*+msg(?:id|ctxt) +"', head)
+    has_only_stray_commas = not format and "\t" not in first and (is_po or _is_memory(path))
     fits = {
         "xml": lambda: first.startswith(("<?xml", "<!DOCTYPE")) or _is_memory(path),
-        "po": lambda: re.match(r'(?:\s*+#[^\r\n]*+)*+\s*+msg(?:id|ctxt) +"', head),
+        "po": lambda: is_po,
         "jsonl": lambda: re.match(r'\[$|\[?\{ *"[^\t]*$', first),
-        "table": lambda: delimited.is_row(first),
+        "table": lambda: delimited.is_row(first) and not has_only_stray_commas,
     }
     named = [kind for kind in (_KINDS.get(extension), format and "table") if kind]
     return next((kind for kind in (*named, *fits) if fits[kind]()), (*named, "table")[0])

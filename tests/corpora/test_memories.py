@@ -417,3 +417,16 @@ def test_files_from_other_tools():
         ]
         found = [re.sub(r"<[^<>]*>|\W", "", target) for _, target in kt.read_pairs(path)]
         assert found == ["".join(words(target)) for target in targets], path.name
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'msgid "Yes, sir"\nmsgstr "Ja, Herr"\n',
+        '<tmx><body><tu><tuv xml:lang="en"><seg>Yes, sir</seg></tuv>'
+        '<tuv xml:lang="de"><seg>Ja, Herr</seg></tuv></tu></body></tmx>',
+    ],
+)
+def test_a_memory_that_is_named_like_a_table_is_not_split_at_its_commas(tmp_path, content):
+    (path := tmp_path / "pairs.csv").write_text(content)
+    assert list(kt.read_pairs(path)) == [("Yes, sir", "Ja, Herr")]
