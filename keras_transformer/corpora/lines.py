@@ -3,7 +3,7 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import webencodings
 
@@ -50,8 +50,18 @@ def read_whole(path: PathLike) -> bytes:
     return content
 
 
-def decode_whole(path: PathLike, content: bytes, encoding: str) -> str:
-    """`content` as text, with its line ends and any byte-order mark."""
+def read_text(
+    path: PathLike, encoding: str, declared: Callable[[str], str | None] = lambda head: None
+) -> str:
+    """A whole file, with its line ends and any byte-order mark.
+
+    `declared` finds the encoding that its start names. That counts unless another than UTF-8 is
+    given, or an editor has saved the file in UTF-8 and left the name.
+    """
+    content = read_whole(path)
+    shows_utf_8 = not content.isascii() and content.decode(errors="ignore").encode() == content
+    if encoding == "utf-8" and not shows_utf_8:
+        encoding = declared(content[: 1 << 16].decode("latin-1")) or encoding
     _, encoding = decode_head(content[:4], encoding)
     try:
         text = content.decode(encoding)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from keras_transformer.corpora.languages import is_reversed, tag_of
-from keras_transformer.corpora.lines import decode_whole, read_whole
+from keras_transformer.corpora.lines import read_text
 from keras_transformer.errors import InputError
 from keras_transformer.files import PathLike
 from keras_transformer.text.cleaning import Pair
@@ -86,14 +86,12 @@ class Plurals(NamedTuple):
 ENGLISH_PLURALS = Plurals(2, [int(count != 1) for count in range(201)])
 
 
-def read_text(path: PathLike, encoding: str) -> str:
-    """The file, in the charset that it declares unless `encoding` names another than UTF-8."""
-    content = read_whole(path)
-    declared = re.search(rb"Content-Type:[^\n]{0,80}charset=([\w.:-]+)", content[: 1 << 16])
-    if declared and encoding == "utf-8":
-        with contextlib.suppress(LookupError):  # a template says CHARSET
-            encoding = codecs.lookup(declared[1].decode()).name
-    return decode_whole(path, content, encoding)
+def charset_of(head: str) -> str | None:
+    """The encoding that the header names."""
+    found = re.search(r"(?a)Content-Type:[^\n]{0,80}charset=([\w.:-]+)", head)
+    with contextlib.suppress(LookupError):  # a template says CHARSET
+        return codecs.lookup(found[1]).name if found else None
+    return None
 
 
 def parse(path: PathLike, text: str) -> list[Entry]:
@@ -177,7 +175,7 @@ class Catalogue:
     """The finished translations of a PO file."""
 
     def __init__(self, path: PathLike, encoding: str, wanted: Sequence[str] | None) -> None:
-        text = read_text(path, encoding).removeprefix("\ufeff")
+        text = read_text(path, encoding, charset_of).removeprefix("\ufeff")
         entries = parse(path, re.sub("\r+\n?", "\n", text))
         header = header_of(entries)
         source = tag_of(header.get("X-Source-Language", ""))

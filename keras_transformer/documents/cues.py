@@ -8,7 +8,7 @@ from typing import Any
 
 import regex
 
-from keras_transformer.corpora.lines import decode_whole, read_whole
+from keras_transformer.corpora.lines import read_text
 from keras_transformer.documents import segments
 from keras_transformer.documents.document import TextDocument
 from keras_transformer.documents.segments import Code, Parts
@@ -41,7 +41,7 @@ class Cues(TextDocument):
     """Subtitles. A format says which lines are a cue's text, and how that is escaped."""
 
     def __init__(self, path: PathLike, encoding: str) -> None:
-        super().__init__(path, decode_whole(path, read_whole(path), encoding))
+        super().__init__(path, read_text(path, encoding))
 
     def escape(self, text: str) -> str:
         """How `text` is written in a cue."""

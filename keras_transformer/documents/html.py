@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from keras_transformer.corpora.lines import decode_whole, read_whole
+import webencodings
+
+from keras_transformer.corpora.lines import read_text
 from keras_transformer.documents import segments
 from keras_transformer.documents.document import TextDocument
 from keras_transformer.documents.segments import Code, Parts
@@ -72,7 +74,7 @@ class Html(TextDocument):
 
 def read_html(path: PathLike, encoding: str, target_language: str | None) -> Html:
     """A file, whose declarations of its encoding and its language are brought up to date."""
-    page = Html(decode_whole(path, read_whole(path), encoding), path)
+    page = Html(read_text(path, encoding, _charset_of), path)
     for tag in _TOKEN.finditer(page.text):
         charset, language = (x.match(page.text, *tag.span()) for x in (_CHARSET, _LANGUAGE))
         if charset and charset[1].lower() != "utf-8":
@@ -80,6 +82,14 @@ def read_html(path: PathLike, encoding: str, target_language: str | None) -> Htm
         if language and target_language:
             page.replace(*language.span(1), target_language.replace("_", "-"))
     return page
+
+
+def _charset_of(head: str) -> str | None:
+    """The encoding that a page declares, as a browser takes it."""
+    found = (_CHARSET.match(tag[0]) for tag in _TOKEN.finditer(head))
+    declared = webencodings.lookup(next((x[1] for x in found if x), ""))
+    has_no_codec = not declared or declared.name in ("x-user-defined", "replacement")
+    return None if has_no_codec or "utf" in declared.name else declared.codec_info.name
 
 
 def add_html(document: TextDocument, start: int, text: str, in_markdown: bool = False) -> None:

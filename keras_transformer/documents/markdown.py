@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from keras_transformer.corpora.lines import decode_whole, read_whole
+from keras_transformer.corpora.lines import read_text
 from keras_transformer.documents import markdown_inline
 from keras_transformer.documents.document import TextDocument
 from keras_transformer.documents.html import add_html, has_text_attribute
@@ -26,6 +26,7 @@ _DIRECTIVE = re.compile(
     r"|import (?:.* from )?['\"]|export (?:const|default|function) "
 )
 _LEAD = re.compile(r"\[[ xX]\] +|: +|\*\[[^\[\]]+\]: +")  # of a task, a definition, an abbreviation
+_UNDER_A_HEADER = re.compile(r"(?=.*\|)(?=.*-)[ |:-]+")
 _STARTS_A_BLOCK = (
     r"(?m)^(\d{1,9}(?=[.)](?: |$))"
     r"|(?=(?:#+|[-+*])(?: |$)|>|[-=+:| ]+$|:[: ]|===|[!?/+]{3}|\[[^\]]*\]:))"
@@ -36,7 +37,7 @@ class Markdown(TextDocument):
     """CommonMark, with GitHub's tables, tasks, alerts, footnotes and formulas."""
 
     def __init__(self, path: PathLike, encoding: str, target_language: str | None) -> None:
-        super().__init__(path, decode_whole(path, read_whole(path), encoding))
+        super().__init__(path, read_text(path, encoding))
         self._env: dict[str, Any] = {}
         body = _NO_MARKDOWN.sub(lambda found: "\n" * found[0].count("\n"), self.text)
         tokens = blocks(body, self._env, self)
@@ -78,6 +79,8 @@ class Markdown(TextDocument):
         self.attribute_lines += [line + 1 for x in parts if has_text_attribute(x)]
 
         def spellings(translation: Parts) -> Iterator[str]:
+            if any(map(_UNDER_A_HEADER.fullmatch, further)):
+                return  # a table to other parsers, which one line of text would destroy
             for typed in markdown_inline.spellings(translation, parts):
                 if kind == "cell":
                     yield typed.replace("|", "\\|")

@@ -10,7 +10,7 @@ from mdit_py_plugins.footnote import footnote_plugin
 
 from keras_transformer.documents.document import MAX_DEPTH, MAX_SEGMENT_CHARACTERS, Document
 
-_NOTE = re.compile(r'(?:!!!|\?\?\?\+?) *[\w"]|===[+!]* +"')
+_NOTE = re.compile(r'(?:!!!|\?\?\?\+?) ?(?:[\w -]*+"|\w[\w -]*+$)|===[+!]* +"')
 _MARKS = re.compile(rf"(?:(?:[-+*]|\d{{1,9}}[.)])[ \t]++){{{MAX_DEPTH + 1}}}(?![-* \t]*+$)")
 _CONTAINERS = ("list_item", "blockquote", "footnote_reference", "note")
 

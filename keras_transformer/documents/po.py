@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 
 from keras_transformer.corpora import po
+from keras_transformer.corpora.lines import read_text
 from keras_transformer.documents.access_keys import put_access_key, take_access_key
 from keras_transformer.documents.document import TextDocument
 from keras_transformer.documents.messages import Syntax
@@ -23,7 +24,7 @@ class Po(TextDocument):
     """A catalogue of messages."""
 
     def __init__(self, path: PathLike, encoding: str, target_language: str | None) -> None:
-        super().__init__(path, po.read_text(path, encoding))
+        super().__init__(path, read_text(path, encoding, po.charset_of))
         self.mark = ""  # gettext takes none
         entries = po.parse(path, self.text)
         if not entries or not entries[-1].translations:

@@ -45,7 +45,11 @@ def test_a_page_can_be_filled_again():
 def test_a_page_declares_its_new_encoding_and_language(run):
     page = '<html lang="{}"><meta charset="{}"><p>Café {}</p>'.format
     source = page("en", "windows-1252", "go").encode("cp1252")
-    assert run(".htm", source, encoding="cp1252", target_language="de") == page("de", "utf-8", "gö")
+    assert run(".htm", source, target_language="de") == page("de", "utf-8", "gö")
+    source = page("en", "iso-8859-1", "“go”").encode("cp1252")  # as browsers read that name
+    assert run(".htm", source) == page("en", "utf-8", "“gö”")
+    assert run(".htm", page("en", "iso-8859-1", "go")) == page("en", "utf-8", "gö")
+    assert run(".htm", "Café go".encode("cp850"), encoding="cp850") == "Café gö"
 
 
 @pytest.mark.parametrize(
@@ -98,3 +102,13 @@ def test_text_in_attributes_stays_and_is_named(run, suffix):
     page = '<p title="No">Gö</p>\n\n<img alt="">\n\nGö <img ALT=No> tö'
     with pytest.warns(UserWarning, match="attributes.*lines 1(,| and) 5"):
         check(run, suffix, page)
+
+
+def test_a_table_that_only_other_parsers_read_is_left_and_counted(run):
+    page = "| Go | `a|b` |\n|---|---|\n| To | 3 |\n"
+    with pytest.warns(UserWarning, match="Left untranslated"):
+        assert run(".md", page) == page and run.counts.left == 1
+
+
+def test_prose_that_starts_like_a_note_is_translated(run):
+    assert run(".md", "!!! Go, now") == r"\!!! Gö, nöw"
