@@ -16,6 +16,7 @@ from keras_transformer.layers.any_encoder import any_size
 from keras_transformer.layers.stack import Stack
 from keras_transformer.layers.types import Config, Shape, Tensor
 from keras_transformer.protocols import CompiledModel
+from keras_transformer.serialization.overrides import is_ours
 
 Batch = tuple[Any, Tensor, Tensor | None]  # inputs, labels, sample weights
 Step = Callable[[Any], Config]  # from data to logs
@@ -79,12 +80,9 @@ def step_function(model: CompiledModel, step: Step, training: bool, keras_functi
         logs = strategy.run(step, args=(data,))
         if strategy.num_replicas_in_sync == 1:
             return logs
-        # A replica's metrics are means of its own tokens, and 0 if it has none. Here they have all.
-        totals = model.get_metrics_result()
-        return {
-            name: totals[name] if name in totals else strategy.reduce("MEAN", value, axis=None)
-            for name, value in logs.items()
-        }
+        if is_ours(step):  # a replica's metrics have its own tokens, and here they have all
+            return model.get_metrics_result()
+        return {name: strategy.reduce("MEAN", value, axis=None) for name, value in logs.items()}
 
     graphs: dict[str, Any] = {}
 

@@ -131,6 +131,19 @@ def test_a_steps_log_counts_the_tokens_of_all_replicas(strategy):
     assert logged[0]["loss"] == pytest.approx(textbook_update(reference, x, y), 1e-5)
 
 
+def test_a_step_of_ones_own_logs_the_mean_of_its_replicas(strategy):
+    class Own(kt.Transformer):
+        def train_step(self, data):  # it updates no metric
+            rows = tf.cast(tf.shape(data[1])[0], tf.float32)
+            return {"loss": rows, "twice": 2 * rows}
+
+    with strategy.scope():
+        model = Own(1, 16, 2, 24, 12, 12)
+        model.compile("sgd", kt.SmoothedCrossentropy())
+    history = model.fit(tuple(ids[:3] for ids in X), Y[:3], verbose=0).history
+    assert history == {"loss": [1.5], "twice": [3.0]}
+
+
 @pytest.mark.parametrize("rates", [(0.5, 0.0), (0.0, 0.5)])
 def test_dropout_is_on_in_fit_and_off_in_evaluate(rates):
     model = small_model(dropout_rate=rates[0], attention_dropout_rate=rates[1])
