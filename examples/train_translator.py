@@ -79,8 +79,8 @@ def main(source: str | None, target: str | None, output: Path, epochs: int) -> N
 
     translator = kt.Translator(model, tokenizer, preparation=corpus.preparation)
     sentences, references = zip(*validation, strict=True)
-    for sentence in sentences[:5]:
-        print(f"{sentence}\n-> {translator.translate([sentence])[0]}")
+    for sentence, translation in zip(sentences, translator.translate(sentences[:5]), strict=False):
+        print(f"{sentence}\n-> {translation}")
     print(f"BLEU {kt.evaluate(translator, sentences, references)['bleu']:.1f} on held-out pairs")
     translator.save(output / "model")
     translator.export(output / "saved_model")
