@@ -32,7 +32,8 @@ class Devices:
         self.several_workers, self.is_chief = _role(self.strategy.cluster_resolver)
         self._gpus = local_gpus()
         self.are_gpus = bool(self._gpus)
-        self.may_choose = len(self._gpus) > 1 and not (strategy or self.several_workers)
+        is_given = strategy or tf.distribute.has_strategy()
+        self.may_choose = len(self._gpus) > 1 and not (is_given or self.several_workers)
         self.available = len(self._gpus) if self.may_choose else self.replicas
 
     @property

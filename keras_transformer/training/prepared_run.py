@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import math
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,7 +92,8 @@ def _gpu_speed(devices: Devices, precision: str, fits_the_clock: bool) -> GpuSpe
     if not (fits_the_clock or devices.may_choose):
         return GpuSpeed(math.inf, 0.0)
     say("Timing a few steps on the GPU.")
-    own = gpu_speed.measure(precision)
+    with ThreadPoolExecutor(1) as thread:  # which is outside any strategy's scope of the caller
+        own = thread.submit(gpu_speed.measure, precision).result()
     seconds_for_work, least_seconds = devices.highest(1 / own.work_a_second, own.least_seconds)
     return GpuSpeed(1 / seconds_for_work, least_seconds, devices.available)
 

@@ -136,7 +136,8 @@ def _larger_shape(recipe: Recipe, fixed: Mapping[str, Any], facts: Facts) -> dic
             found = shape | {"vocab_size": _VOCABULARIES.get(shape["d_model"])}
             break
     # A GPU has time for many epochs of a wide model, which R-Drop keeps from overfitting.
-    if facts.gpus and tokens < _LARGE_CORPUS:
+    has_dropout = recipe.dropout_rate or recipe.attention_dropout_rate  # or its passes are alike
+    if facts.gpus and tokens < _LARGE_CORPUS and has_dropout:
         pieces = max(facts.vocab_size, found.get("vocab_size") or 0)
         wide = WIDE | {"vocab_size": pieces, "consistency": _R_DROP}
         if epochs_with(wide) >= max(_EPOCHS_FOR_R_DROP, _TOKENS_FOR_WIDE_R_DROP / tokens):

@@ -49,6 +49,10 @@ def test_ten_minutes_on_a_small_corpus_buy_width_256_with_r_drop(number):
     assert found.gpus.kept_busy(recipe) == 1
 
 
+def test_there_is_no_r_drop_without_dropout():
+    assert resolve("tiny", {"dropout_rate": 0.0}, facts(30_000, FAST)).consistency == 0
+
+
 def test_the_size_follows_the_speed():
     widths = [outcome(30_000, GpuSpeed(x, 0.04), 10)[0].d_model for x in (2e10, 2e11, 2e12)]
     assert widths == [128, 160, 256]
@@ -134,6 +138,20 @@ def test_a_resumed_run_keeps_its_recipe_and_fits_its_new_devices(
     told, second = train(0.1)
     assert "Resuming" in told and "devices: 2 (GPU)" in told and "--accumulation-steps" in told
     assert second == first and f"--dropout-rate {first['chosen']['dropout_rate']}" in told
+
+
+@pytest.mark.slow
+def test_a_run_in_a_strategys_scope_times_one_gpu_and_uses_all(
+    two_gpus, strategy, tmp_path, capfd, monkeypatch
+):
+    in_scope = []
+    monkeypatch.setattr(
+        gpu_speed, "measure", lambda _: in_scope.append(tf.distribute.has_strategy()) or FAST
+    )
+    with strategy.scope():
+        kt.train(PAIRS, tmp_path, minutes=0.001, **SMALL)
+    told = capfd.readouterr().err
+    assert in_scope == [False] and "devices: 2 (GPU)" in told
 
 
 @pytest.mark.slow
