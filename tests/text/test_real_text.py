@@ -146,7 +146,7 @@ def test_splitting_cuts_no_span_and_knows_no_language_token(language, monkeypatc
     assert seen[:3] == ["Open a window.", "Run.", "Stop."] and not any(" </" in x for x in found)
 
 
-@pytest.mark.parametrize("long", ["in " * 300, "x" * 900, "in Paris, " * 90 + "<b>at %s</b>"])
+@pytest.mark.parametrize("long", ["in " * 300, "xxxx-" * 180, "in Paris, " * 90 + "<b>at %s</b>"])
 def test_too_long_lines(long, translator, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(kt.Translator, "load", lambda _: translator)
     monkeypatch.setattr("keras_transformer.cli.streams._LINES_IN_A_CHUNK", 3)
