@@ -51,7 +51,10 @@ def trace(function: Callable[..., Any], specs: Specs, jit_compile: bool = False)
 
 
 def trace_for_cpu(search: Callable[..., Result], specs: Specs) -> Callable[..., Result]:
-    """`search` as a graph that one thread runs from start to end, without oneDNN."""
+    """`search` as a graph that one thread runs from start to end, without oneDNN.
+
+    `when(True, ...)` wraps its function in a loop, which keeps oneDNN out and stays on one device.
+    """
 
     def nothing() -> Result:
         return Result(tf.zeros([0, 0, 0], tf.int32), tf.zeros([0, 0]))
@@ -79,7 +82,7 @@ def trace_for_cpu(search: Callable[..., Result], specs: Specs) -> Callable[..., 
 
 
 def _spans_devices(graph: Any) -> bool:
-    """Whether it may: a table or an int32 variable stays on the CPU when the weights do not."""
+    """Whether its state may lie on two: tables and int32 variables never go to a GPU."""
     handles = [x for x in graph.captured_inputs if x.dtype == tf.resource]
     movable = [x for x in graph.variables if x.dtype not in (tf.int32, tf.string)]
     return len(handles) > len(movable) or len({x.device for x in handles}) > 1

@@ -74,6 +74,7 @@ class RequestSearch:
                 return Result(tf.ensure_shape(ids, [None, *shape[1:]]), scores)
 
             def all_batches() -> Result:
+                # A graph cannot ask how many cores there are. Few batches leave some to share.
                 threads = tf.maximum(MOST_THREADS // count, 1)
                 found = (
                     devices.side_by_side(batch, count, threads)
@@ -83,10 +84,8 @@ class RequestSearch:
                 update = tf.tensor_scatter_nd_update
                 return Result(*map(update, blank, [order[:, None]] * 2, found))
 
-            count, blank = (
-                tf.size(cuts) - 1,
-                Result(tf.fill(shape, self.pad_id), tf.zeros(shape[:2])),
-            )
+            count = tf.size(cuts) - 1
+            blank = Result(tf.fill(shape, self.pad_id), tf.zeros(shape[:2]))
             return tf.cond(count > 0, all_batches, lambda: blank)
 
         is_small = self.width * tf.size(sources) <= 2 * LEAST_BATCH_TOKENS
@@ -101,9 +100,8 @@ def _cuts(lengths: tf.Tensor, budget: int, shares: int) -> tf.Tensor:
         rest = lengths[cuts[-1] :]
         share = tf.maximum(tf.reduce_sum(rest) // shares, LEAST_BATCH_TOKENS)
         tokens = budget if shares == 1 else tf.minimum(share, budget)
-        return [
-            tf.concat([cuts, cuts[-1:] + tf.clip_by_value(tokens // rest[0], 1, tf.size(rest))], 0)
-        ]
+        size = tf.clip_by_value(tokens // rest[0], 1, tf.size(rest))
+        return [tf.concat([cuts, cuts[-1:] + size], 0)]
 
     first, any_size = [tf.constant([0])], [tf.TensorShape([None])]
     return tf.while_loop(lambda cuts: cuts[-1] < tf.size(lengths), add_one, first, any_size)[0]

@@ -72,7 +72,8 @@ class KerasEngine(Engine):
     ) -> list[Found]:
         model, pad_id = self.model, self.tokenizer.pad_id
         plan = plan_translation(model, self.tokenizer, options, with_scores=with_scores)
-        plan = dataclasses.replace(plan, on_cpu=(on_cpu := devices.is_on_cpu(model)))
+        on_cpu = devices.is_on_cpu(model)
+        plan = dataclasses.replace(plan, on_cpu=on_cpu)
         results: list[Found] = [[([], 0.0)] for _ in rows]
         places = np.asarray(rows, np.int64).astype(np.int32)
 
