@@ -95,7 +95,9 @@ with files.{writer}(sys.argv[1]) as path:
     assert number == signal.SIGKILL or not names(tmp_path)
 
 
-def test_ctrl_c_waits_until_a_folder_is_filled(tmp_path, monkeypatch):
+def test_ctrl_c_waits_until_a_folder_is_filled(tmp_path, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     rename = os.rename
     monkeypatch.setattr(os, "rename", lambda *x: (rename(*x), signal.raise_signal(signal.SIGINT)))
     with pytest.raises(KeyboardInterrupt), new_folder(tmp_path) as folder:

@@ -80,7 +80,7 @@ def test_decoding_flags(translate, translator):
 def test_the_early_stop_flag_reaches_the_search(flags, expected, translate, monkeypatch):
     seen = []
 
-    def run(model, search, inputs):
+    def run(model, search, *_):
         seen.append(search.options.early_stop)
         return graphs.Result(tf.constant([[[3]]]), tf.zeros([1, 1]))
 
