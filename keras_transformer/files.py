@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import gzip
 import hashlib
 import os
 import shutil
@@ -104,9 +105,10 @@ def replacing_file(path: PathLike) -> Iterator[Path]:
 
 
 def write_file(path: PathLike, content: bytes | str) -> None:
-    """`replacing_file` for what is in memory. Text is written as UTF-8."""
+    """`replacing_file` for what is in memory. Text is written as UTF-8, and a `.gz` packed."""
+    data = content.encode() if isinstance(content, str) else content
     with replacing_file(path) as temporary:
-        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
+        temporary.write_bytes(gzip.compress(data) if os.fspath(path).endswith(".gz") else data)
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ from helpers import COMMAND, MODEL, run, small_model, snapshot
 
 import keras_transformer as kt
 from keras_transformer.cli.streams import open_output
-from keras_transformer.files import new_folder, replacing_file
+from keras_transformer.files import new_folder, replacing_file, write_file
 from keras_transformer.training.run_folder import RunFolder
 
 
@@ -191,3 +191,8 @@ def test_a_file_that_the_shell_has_opened_is_added_to(tmp_path):
             path.write_text("new\n")
         print("last", file=log)
     assert (tmp_path / "log").read_text() == "old\nnew\nlast\n" and names(tmp_path) == ["log"]
+
+
+def test_an_output_named_gz_is_packed(tmp_path):
+    write_file(tmp_path / "film.srt.gz", "Grüße")
+    assert gzip.decompress((tmp_path / "film.srt.gz").read_bytes()).decode() == "Grüße"
