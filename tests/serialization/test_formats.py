@@ -15,6 +15,7 @@ from stored_classes import Gated, ScaledHeads
 
 import keras_transformer as kt
 from keras_transformer.interop.sentencepiece_files import write_sentencepiece_models
+from keras_transformer.layers.dropout import Dropout
 
 V1 = FIXTURES / "v1"
 EXPECTED = json.loads((V1 / "expected.json").read_text("utf-8"))
@@ -76,8 +77,16 @@ def test_a_weights_file():
     np.testing.assert_allclose(model((IDS, IDS))[0, 2], MORE["weights"], atol=1e-4)
 
 
+def drop_as_that_release_did(self, x, seed):
+    size, seed = tf.size(x), tf.cast(seed, tf.int32)
+    words = tf.random.stateless_uniform([(size + 1) // 2], seed, None, None, tf.int32)
+    keep = tf.reshape(tf.bitcast(words, tf.int16), [-1])[:size] >= int(self.rate * 2**16) - 2**15
+    return x * tf.cast(tf.reshape(keep, tf.shape(x)), x.dtype) / (1 - self.rate)
+
+
 @pytest.mark.slow
-def test_a_run_with_a_users_classes_makes_the_step_that_its_release_made(tmp_path):
+def test_a_run_with_a_users_classes_makes_the_step_that_its_release_made(tmp_path, monkeypatch):
+    monkeypatch.setattr(Dropout, "drop", drop_as_that_release_did)  # from the stored seeds
     folder, expected = shutil.copytree(V1 / "adam_run", tmp_path / "run"), MORE["adam_run"]
     classes = {"attention_cls": ScaledHeads, "decoder_layer_cls": Gated}
     kt.train(kt.demo_pairs(100), folder, steps=3, **expected["options"], **classes)
