@@ -1,4 +1,4 @@
-"""Each export's size, speed, BLEU and agreement with the live model, each in its own runtime.
+"""Each export's size, start-up, BLEU and agreement with the live model, each in its own runtime.
 
 python benchmarks/exports.py MODEL SOURCE_FILE TARGET_FILE
 """
@@ -36,23 +36,18 @@ def main(model: str, source: str, target: str) -> None:
     turns.describe_machine()
     translator = kt.Translator.load(model)
     sources, targets = map(list, zip(*kt.read_parallel(source, target), strict=True))
-    print("\n| Export | MB | Start-up, s | Sentences/s | Same text | BLEU |\n" + "|---" * 6 + "|")
+    print("\n| Export | MB | Start-up, s | Same text | BLEU |\n" + "|---" * 5 + "|")
     for title, format, script, options in EXPORTS:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name, "export")
             translator.export(folder, format, **options)
             size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
             _, start_up = call(script, folder, sources[:1])
-            texts, seconds = call(script, folder, sources * 2)
+            texts, _ = call(script, folder, sources)
         live = translator.translate(sources, options.get("beam_size", 1))
-        same = sum(a == b for a, b in zip(texts, live, strict=False)) / len(live)
-        bleu = sacrebleu.corpus_bleu(texts[: len(targets)], [targets]).score
-        speed = len(texts) / (seconds - start_up)
-        print(
-            f"| {title} | {size / 1e6:.1f} | {start_up:.1f} | {speed:,.0f} "
-            f"| {same:.1%} | {bleu:.1f} |",
-            flush=True,
-        )
+        same = sum(a == b for a, b in zip(texts, live, strict=True)) / len(live)
+        bleu = sacrebleu.corpus_bleu(texts, [targets]).score
+        print(f"| {title} | {size / 1e6:.1f} | {start_up:.1f} | {same:.1%} | {bleu:.1f} |")
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from keras_transformer.protocols import DecoderModel
 from keras_transformer.serialization.quantized import quantized_parts
 
 CALLS_BEFORE_COMPILING = 16  # with the same options. A short script does not pay for it
-MOST_COMPILED = 12  # for one model, since TensorFlow never frees one
+MOST_COMPILED = 6  # for one model. Each takes tens of megabytes, which TensorFlow never frees
 _LENGTHS = 16, 32, 64  # of a padded source. Beyond those, a cache of fixed size costs too much
 _MOST_TOKENS = 2 * _LENGTHS[-1]
 
@@ -97,7 +97,7 @@ def _suits_xla(search: Search) -> bool:
     options = search.options
     is_short = max(options.min_length, options.max_length or 0) <= _MOST_TOKENS
     is_fixed = search.mode == "cached" and not options.sample and options.logits_processor is None
-    return options.jit_compile is None and is_short and is_fixed
+    return options.jit_compile is None and options.n_best == 1 and is_short and is_fixed
 
 
 def _compile(

@@ -67,6 +67,12 @@ def test_what_is_never_compiled(translator, monkeypatch, options):
     assert not is_compiled(translator, **options)
 
 
+def test_nor_are_several_results(translator, monkeypatch):
+    monkeypatch.setattr(CompiledSearches, "_later", lambda *_: pytest.fail("It compiles."))
+    for _ in range(CALLS_BEFORE_COMPILING):
+        assert len(translator.translate_n_best([TEXT], 2)[0]) == 2
+
+
 def test_varied_options_compile_only_so_many_searches(monkeypatch):
     translator, jobs = kt.Translator.load(MODEL), []
     monkeypatch.setattr(compiled, "_compile", lambda *_: jobs.append(1))
