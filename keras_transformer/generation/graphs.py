@@ -159,7 +159,7 @@ def trace(model: DecoderModel, search: Search, inputs: dict[str, Any]) -> Callab
     def function(*tensors: tf.Tensor) -> Result:
         return search(model, keras.tree.pack_sequence_as(layout, tensors))
 
-    if search.on_cpu and not search.fixed_shapes:
+    if search.is_tuned_for_cpu:
         return devices.trace_for_cpu(function, specs)
     return devices.trace(function, specs, jit_compile=search.fixed_shapes)
 

@@ -38,8 +38,9 @@ class Search:
     pads_left: bool = False  # whether prompts are padded on the left, to be read in one pass
 
     @property
-    def _is_tuned_for_cpu(self) -> bool:
-        return bool(self.on_cpu) and not self.fixed_shapes  # a compiler finds its own ways
+    def is_tuned_for_cpu(self) -> bool:
+        """One of fixed shapes is not, even there: a compiler finds its own ways."""
+        return bool(self.on_cpu) and not self.fixed_shapes
 
     def __call__(self, model: DecoderModel, inputs: dict[str, Any]) -> Result:
         """Search. The result's ids begin after the start token or the prompt.
@@ -93,7 +94,7 @@ class Search:
             numbers=numbers,
             first_step=start.first_step,
             fixed_shapes=self.fixed_shapes,
-            on_cpu=self._is_tuned_for_cpu,
+            on_cpu=self.is_tuned_for_cpu,
             with_scores=self.with_scores,
             listener=None if listener is None else functools.partial(listeners.tell, listener),
         )
@@ -156,7 +157,7 @@ class Search:
             shortlist,
             given,
             prompt,
-            self._is_tuned_for_cpu,
+            self.is_tuned_for_cpu,
         )
 
     def _sample_many(self, model: DecoderModel, inputs: dict[str, Any]) -> Result:

@@ -71,9 +71,8 @@ def export_generator(
         source = given if preprocess is None else preprocess(given)
         inputs = _refusing_long(model, search_inputs(model, source, None, bos_id), bos_id)
         inputs |= sampling_inputs(chosen, tf.range(tf.shape(first_source(inputs))[0]))
-        ids, scores = trimmed(
-            model, graphs.run(model, search, inputs), chosen
-        )  # [batch, n_best, T]
+        found = graphs.run(model, search, inputs)
+        ids, scores = trimmed(model, found, chosen)  # [batch, n_best, T]
         outputs = (
             {"ids": ids}
             if postprocess is None

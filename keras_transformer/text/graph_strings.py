@@ -96,10 +96,7 @@ class GraphStrings(Strings, tf.Module):
         return tf.where(condition, a, b)
 
     def when(self, condition: Array, function: Callable[[], T], otherwise: T) -> T:
-        # Traced for this executor, a branch is not inlined, and costs nothing unless it is taken.
-        executor = tf.experimental.function_executor_type
-        with tf.device("CPU:0"), executor("SINGLE_THREADED_EXECUTOR"):
-            return tf.cond(condition, executor("DEFAULT")(function), lambda: otherwise)
+        return tf.cond(condition, function, lambda: otherwise)
 
     def repeat(self, condition: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
         state = tf.nest.map_structure(tf.convert_to_tensor, state)
